@@ -1,0 +1,142 @@
+"""The bundle: one folder with a manifest, graphs, weights and a tokenizer. docs/bundle.md gives the format."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from edgewright.errors import EdgewrightError
+
+FORMAT = 1
+MANIFEST = "edgewright.json"
+TOKENIZER = "tokenizer.json"
+WEIGHTS = "weights.bin"
+
+
+@dataclass
+class Manifest:
+    """All that the runtime knows about a model."""
+
+    tasks: list[str]  # the first is the default
+    precision: str
+    device: str
+    source: dict[str, str]  # model, revision, family
+    graphs: list[str]  # "encoder", "decoder" or both; each is the file <name>.onnx
+    vocabulary: int  # rows of the token table
+    max_tokens: dict[str, int]  # the longest sequence that each graph reads
+    tokenizer: dict[str, Any] = field(default_factory=dict)  # special_tokens, chat_template, lowercase
+    head: dict[str, Any] = field(default_factory=dict)  # how to read an encoder's output
+    cache: dict[str, Any] = field(default_factory=dict)  # tensors, heads, head_size, rotary
+    generation: dict[str, Any] = field(default_factory=dict)
+    task_defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
+    layers: dict[str, str] = field(default_factory=dict)  # the form that each weight matrix got
+    fidelity: dict[str, Any] | None = None
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)  # bytes, sha256
+    format: int = FORMAT
+
+    @property
+    def model_bytes(self) -> int:
+        """The size of the graphs and weights."""
+        return sum(entry["bytes"] for name, entry in self.files.items() if name != TOKENIZER)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A bundle on disk whose files match their checksums."""
+
+    path: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> "Bundle":
+        folder = Path(path).expanduser().resolve()
+        manifest = read_manifest(folder)
+        for name in {TOKENIZER, WEIGHTS, *(f"{graph}.onnx" for graph in manifest.graphs), *manifest.files}:
+            file = folder / name
+            if file.resolve().parent != folder:
+                raise EdgewrightError(f"{file} leads outside the bundle; copy the real files into one folder")
+            if not file.is_file() or _describe(file) != manifest.files.get(name):
+                raise EdgewrightError(f"{file} is missing or damaged; copy the bundle again, or export it again")
+        return cls(folder, manifest)
+
+
+def is_bundle(path: str | os.PathLike[str]) -> bool:
+    return (Path(path).expanduser() / MANIFEST).is_file()
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not is_bundle(folder):
+        raise EdgewrightError(f"{folder} is not a bundle (it has no {MANIFEST}); make one with `edgewright export`")
+    try:
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        if fields["format"] > FORMAT:
+            raise EdgewrightError(
+                f"{folder} has format {fields['format']} and this Edgewright reads up to {FORMAT}; upgrade Edgewright"
+            )
+        if fields.pop("sha256") != _digest(fields):
+            raise ValueError("its checksum does not match")
+        return Manifest(**fields)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise EdgewrightError(f"{folder / MANIFEST} is damaged ({error}); copy or export the bundle again") from error
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Record the files now in `folder`, and write the manifest beside them."""
+    manifest.files = {file.name: _describe(file) for file in sorted(folder.iterdir()) if file.name != MANIFEST}
+    fields = asdict(manifest)
+    text = json.dumps({**fields, "sha256": _digest(fields)}, indent=1, ensure_ascii=False)
+    (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+
+
+@contextmanager
+def staging(output: Path) -> Iterator[Path]:
+    """Give an empty folder, which takes the place of `output` only if the block succeeds.
+
+    Files are never rewritten in place, so a process that has the old bundle loaded is unharmed.
+    """
+    _check_replaceable(output)
+    work = output.with_name(f".{output.name}.{uuid.uuid4().hex[:8]}.partial")
+    new, old = work / "new", work / "old"
+    new.mkdir(parents=True)
+    try:
+        yield new
+        _check_replaceable(output)
+        if output.exists():
+            output.rename(old)
+        new.rename(output)
+    finally:
+        if old.exists() and not output.exists():
+            old.rename(output)
+        shutil.rmtree(work)
+
+
+def _check_replaceable(output: Path) -> None:
+    if not output.exists():
+        return
+    if not output.is_dir():
+        raise EdgewrightError(f"{output} is a file; give a new folder for the bundle")
+    if output == Path.cwd():
+        raise EdgewrightError(f"{output} is the current folder, which an export would replace; give a folder inside it")
+    try:
+        ours = {MANIFEST, *json.loads((output / MANIFEST).read_bytes())["files"]}
+    except (OSError, ValueError, KeyError, TypeError):
+        ours = set()
+    if others := sorted({file.name for file in output.iterdir()} - ours):
+        raise EdgewrightError(
+            f"{output} holds files that are no part of a bundle, such as {others[0]}; give a new folder"
+        )
+
+
+def _describe(file: Path) -> dict[str, Any]:
+    with file.open("rb") as stream:
+        return {"bytes": file.stat().st_size, "sha256": hashlib.file_digest(stream, "sha256").hexdigest()}
+
+
+def _digest(fields: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Runs bundles. It knows no model family: all that it needs is in the manifest."""

@@ -1,0 +1,136 @@
+"""The KV cache of the requests in flight, and the passes of the decoder that fill it in place."""
+
+import math
+import mmap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from edgewright.bundle import Manifest
+from edgewright.runtime.session import Binding, Session
+
+
+def step_feeds(chunks: Sequence[Sequence[int]], past: Sequence[int], keep: int) -> dict[str, np.ndarray]:
+    """The decoder's inputs for equally long `chunks` after `past` cached tokens, to get the last `keep` logits."""
+    ids, start = np.array(chunks, np.int32), np.array(past, np.int32)
+    width = ids.shape[1]
+    return {
+        "decoder_ids": ids,
+        "positions": start[:, None] + np.arange(width, dtype=np.int32),
+        "last_positions": start + (width - 1),
+        "total_length": np.array(max(past) + width, np.int32),
+        "first_kept": np.array([width - keep], np.int64),
+    }
+
+
+def rotary_feeds(geometry: dict[str, Any], length: int) -> dict[str, np.ndarray]:
+    """Rotary tables for `length` positions. They are made to measure because a whole context's can be huge."""
+    feeds = {}
+    for index, rotary in enumerate(geometry["rotary"]):
+        angles = np.outer(np.arange(length, dtype=np.float32), np.array(rotary["frequencies"], np.float32))
+        feeds[f"cos.{index}"], feeds[f"sin.{index}"] = (
+            np.cos(angles) * rotary["scale"],
+            np.sin(angles) * rotary["scale"],
+        )
+    return feeds
+
+
+def shared_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+    return next(
+        (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
+    )
+
+
+def _zeros(*shape: int) -> np.ndarray:
+    """Memory that costs nothing until it is written. NumPy's own would come in huge pages, each paid for whole."""
+    return np.ndarray(shape, np.float32, mmap.mmap(-1, max(4, 4 * math.prod(shape)), access=mmap.ACCESS_COPY))
+
+
+class Cache:
+    """`slots` requests of `beams` rows each. The beams of a request share one copy of what the encoder gave."""
+
+    def __init__(self, session: Session, manifest: Manifest, slots: int, beams: int) -> None:
+        self.slots, self.beams = slots, beams
+        self.tokens: list[list[int]] = [[] for _ in range(slots * beams)]  # what each row holds
+        self._session, self._manifest = session, manifest
+        tensors, heads, size = (manifest.cache[key] for key in ("tensors", "heads", "head_size"))
+        self._past = _zeros(tensors, slots * beams, heads, 0, size)
+        self._cross = _zeros(0, slots, 0, 0, 0)  # (tensors, slots, heads, source tokens, head size)
+        self._source_lengths = np.zeros(slots, np.int32)
+        self._rotary: dict[str, np.ndarray] = {}
+        self._bindings: dict[range, Binding] = {}
+        self._logits = _zeros(0)
+
+    def reserve(self, length: int) -> None:
+        """Make room for `length` tokens in every row."""
+        tensors, rows, heads, capacity, size = self._past.shape
+        if length <= capacity:
+            return
+        capacity = min(max(length, 2 * capacity), self._manifest.max_tokens["decoder"])
+        grown = _zeros(tensors, rows, heads, capacity, size)
+        for row, tokens in enumerate(self.tokens):
+            grown[:, row, :, : len(tokens)] = self._past[:, row, :, : len(tokens)]
+        self._past, self._rotary, self._bindings = grown, rotary_feeds(self._manifest.cache, capacity), {}
+
+    def extend(self, first_row: int, chunks: Sequence[Sequence[int]], keep: int = 1) -> np.ndarray:
+        """Append a chunk to each row from `first_row` on: one token each, or any number to a single row.
+
+        Returns the logits (rows, keep, vocabulary) of the last `keep` tokens, which the next call overwrites.
+        """
+        rows = range(first_row, first_row + len(chunks))
+        past = [len(self.tokens[row]) for row in rows]
+        self.reserve(max(past) + len(chunks[0]))
+        shape = (len(rows), keep, self._manifest.vocabulary)
+        if self._logits.size < math.prod(shape):
+            self._logits = _zeros(math.prod(shape))
+        logits = self._logits[: math.prod(shape)].reshape(shape)
+        binding = self._bindings.get(rows) or self._bind(rows)
+        binding.bind(step_feeds(chunks, past, keep), {"logits": logits})
+        binding.run()
+        for row, chunk in zip(rows, chunks, strict=True):
+            self.tokens[row] += chunk
+        return logits
+
+    def _bind(self, rows: range) -> Binding:
+        slots = slice(rows.start // self.beams, -(-rows.stop // self.beams))
+        past = list(self._past[:, rows.start : rows.stop])
+        inputs = {f"past.{index}": tensor for index, tensor in enumerate(past)}
+        inputs |= {f"cross.{index}": tensor for index, tensor in enumerate(self._cross[:, slots])}
+        inputs |= {"source_lengths": self._source_lengths[slots], **self._rotary}
+        binding = self._bindings[rows] = self._session.binding()
+        binding.bind(inputs, {f"present.{index}": tensor for index, tensor in enumerate(past)})
+        return binding
+
+    def copy(self, source: int, target: int, length: int | None = None) -> None:
+        """Make row `target` hold the first `length` tokens of row `source`, moving only what differs."""
+        tokens = self.tokens[source][:length]
+        span = slice(shared_prefix(tokens, self.tokens[target]), len(tokens))
+        self._past[:, target, :, span] = self._past[:, source, :, span]
+        self.tokens[target] = tokens
+
+    def clear(self, slot: int) -> None:
+        for row in range(slot * self.beams, (slot + 1) * self.beams):
+            self.tokens[row] = []
+
+    def move(self, source: int, target: int) -> None:
+        """Move a whole request to another slot."""
+        self.clear(target)
+        for beam in range(self.beams):
+            self.copy(source * self.beams + beam, target * self.beams + beam)
+        self._cross[:, target] = self._cross[:, source]
+        self._source_lengths[target] = self._source_lengths[source]
+
+    def set_source(self, slot: int, cross: Sequence[np.ndarray]) -> None:
+        """Start a slot on the encoder's keys and values, each (1, heads, source tokens, head size)."""
+        self.clear(slot)
+        _, heads, length, size = cross[0].shape
+        self._source_lengths[slot] = length
+        longest, width = int(self._source_lengths.max()), self._cross.shape[3]
+        if not 0.8 * width < longest <= width:  # attention reads the whole width, so keep it near what is used
+            resized = _zeros(len(cross), self.slots, heads, longest, size)
+            if width:
+                resized[:, :, :, :width] = self._cross[:, :, :, :longest]
+            self._cross, self._bindings = resized, {}
+        for index, tensor in enumerate(cross):
+            self._cross[index, slot, :, :length] = tensor[0]

@@ -1,0 +1,59 @@
+"""The decode loop, for every search and for decoders with or without an encoder."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from edgewright.runtime.generation.cache import Cache, shared_prefix
+from edgewright.runtime.generation.search import Search
+
+PREFILL_CHUNK = 256  # bounds memory, and the wait for Ctrl-C
+
+Encode = Callable[[list[int]], Sequence[np.ndarray]]
+
+
+def decode(cache: Cache, searches: Sequence[Search], encode: Encode) -> Iterator[None]:
+    """Run `searches` to their ends, pausing after each step. A slot that comes free goes to a waiting search."""
+    waiting = sorted((s for s in searches if not s.done), key=lambda search: len(search.source or search.rows[0]))
+    active: list[Search] = []  # the search in each slot
+    while True:
+        for slot in reversed(range(len(active))):
+            if active[slot].done and waiting:
+                active[slot] = _admit(cache, slot, waiting.pop(), encode)
+            elif active[slot].done:
+                last = active.pop()
+                if slot < len(active):
+                    cache.move(len(active), slot)
+                    active[slot] = last
+        while waiting and len(active) < cache.slots:
+            active.append(_admit(cache, len(active), waiting.pop(), encode))
+        if not active:
+            return
+        _step(cache, active)
+        yield
+
+
+def _admit(cache: Cache, slot: int, search: Search, encode: Encode) -> Search:
+    """Fill a slot with a search's prompt, but for the end, which the next step feeds."""
+    row, prompt = slot * cache.beams, search.rows[0]
+    if search.source is None:
+        lengths = [shared_prefix(tokens, prompt[:-1]) for tokens in cache.tokens]
+        cache.copy(lengths.index(max(lengths)), row, max(lengths))
+    else:
+        cache.set_source(slot, encode(search.source))
+    left_for_step = PREFILL_CHUNK if len(cache.tokens) == 1 else 1  # only a lone row can take several tokens
+    while len(prompt) - (cached := len(cache.tokens[row])) > left_for_step:
+        cache.extend(row, [prompt[cached : min(cached + PREFILL_CHUNK, len(prompt) - 1)]])
+    for beam in range(1, cache.beams):
+        cache.copy(row, row + beam)
+    return search
+
+
+def _step(cache: Cache, active: list[Search]) -> None:
+    rows = [tokens for search in active for tokens in search.rows]
+    logits = cache.extend(0, [tokens[len(cached) :] for tokens, cached in zip(rows, cache.tokens, strict=False)])
+    for slot, search in enumerate(active):
+        first = slot * cache.beams
+        for beam, parent in enumerate(search.advance(logits[first : first + cache.beams, 0])):
+            if parent != beam:
+                cache.copy(first + parent, first + beam)

@@ -1,0 +1,55 @@
+"""The state of one request: greedy search or sampling here, beam search in beams.py."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgewright.errors import EdgewrightError
+from edgewright.runtime.generation.rules import Rules
+from edgewright.runtime.generation.sampling import sample
+from edgewright.runtime.session import not_finite
+
+
+class Search:
+    """Grows one sequence, a token at a time."""
+
+    def __init__(self, prompt: list[int], source: list[int] | None, rules: Rules, draw: int = 0) -> None:
+        """`source` is what an encoder reads. `draw` tells apart several samples of one prompt."""
+        self.source, self.rules = source, rules
+        self.rows = [list(prompt) for _ in range(rules.options.num_beams)]
+        self.done = len(prompt) >= rules.max_length
+        self._draw = draw
+        self._random: np.random.Generator | None = None
+
+    @property
+    def random(self) -> "np.random.Generator":
+        """This request's own generator, so that its neighbours in a batch change nothing."""
+        if self._random is None:
+            seed = self.rules.options.seed
+            self._random = np.random.default_rng(None if seed is None else [seed, self._draw])
+        return self._random
+
+    def advance(self, logits: np.ndarray) -> Sequence[int]:
+        """Add a token to each row, given `logits` (rows, vocabulary), which it may change.
+
+        Returns, for each row, the row that it continues. A row that is continued at all continues itself.
+        """
+        (tokens,), (scores,) = self.rows, logits
+        self.rules.apply(scores, tokens)
+        token = int(scores.argmax())
+        check_best(scores[token])
+        tokens.append(sample(scores, self.rules.options, self.random) if self.rules.options.samples else token)
+        self.done = self.rules.finished(tokens)
+        return (0,)
+
+    def results(self) -> list[list[int]]:
+        """The new tokens of each sequence to return, best first."""
+        return [self.rows[0][self.rules.prompt_length :]]
+
+
+def check_best(score: float) -> None:
+    if score == -math.inf:
+        raise EdgewrightError("the generation arguments forbid every token; ban fewer")
+    if not math.isfinite(score):
+        raise not_finite()
