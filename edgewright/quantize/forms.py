@@ -1,0 +1,42 @@
+"""The forms that a weight matrix can take, and the order in which each precision tries them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+ROTATION = 32  # inputs mixed at a time
+
+
+@dataclass(frozen=True)
+class Form:
+    name: str
+    product: Literal["integer", "blocks", "float"]
+    cost: float  # time and bytes for each weight, against those of the plain 8-bit form
+    bits: int = 8
+    block: int = 0  # inputs that share a scale; 0 for all of them
+    rotated: bool = False
+    compensated: bool = False  # whether later weights make up for the rounding of earlier ones
+
+    def cost_of(self, outputs: int, inputs: int) -> float:
+        return inputs * (outputs * self.cost + 2 * ROTATION * self.rotated)
+
+
+INT4 = Form("int4", "blocks", 0.56, bits=4, block=32, compensated=True)
+INT8 = Form("int8", "integer", 1.0)
+INT8_ROTATED = Form("int8-rotated", "integer", 1.0, rotated=True)
+INT8_BLOCKS = Form("int8-blocks", "blocks", 2.0, block=32, rotated=True)
+FLOAT = Form("float", "float", 4.0, bits=32)
+
+# From the fastest to the most exact. Every ladder ends in float, so every budget can be met.
+LADDERS = {
+    "fp32": (FLOAT,),
+    "int8": (INT8, INT8_ROTATED, INT8_BLOCKS, FLOAT),
+    "int4": (INT4, INT8, INT8_ROTATED, INT8_BLOCKS, FLOAT),
+}
+
+
+def ladder(precision: str, multiplied: bool, looked_up: bool) -> tuple[Form, ...]:
+    """The forms for a matrix. One that is `looked_up` keeps 8 bits or more: its errors reach every layer."""
+    forms = LADDERS[precision]
+    if not multiplied:
+        return tuple(form for form in forms if form in (INT8_ROTATED, FLOAT))
+    return tuple(form for form in forms if form.bits >= 8 or not looked_up)
