@@ -1,0 +1,92 @@
+"""The files of a checkpoint, in a folder or on the hub. A file is downloaded only when it is asked for."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from edgewright.errors import EdgewrightError
+
+
+class Checkpoint:
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        revision: str | None = None,
+        tokenizer: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """`tokenizer` names another checkpoint to take the tokenizer from."""
+        self.tokenizer_source = self if tokenizer in (None, model) else Checkpoint(tokenizer or "")
+        folder = Path(model).expanduser()
+        self.on_hub = not folder.is_dir()
+        if not self.on_hub:
+            if revision:
+                raise EdgewrightError(f"{model} is a folder, which has no revisions; leave out the revision")
+            self.folder = folder.resolve()
+            self.name, self.revision = str(self.folder), _fingerprint(self.folder)
+        elif isinstance(model, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model) and not folder.exists():
+            self.name, self.revision = model, revision or "main"
+            self.folder = self._download("config.json").parent
+            self.revision = self.folder.name  # the commit, so that every file comes from one version
+        else:
+            raise EdgewrightError(f"{model} is not a folder; give a checkpoint folder, a bundle or a hub id")
+
+    def file(self, name: str) -> Path | None:
+        path = self.folder / name
+        if path.is_file():
+            return path
+        return self._download(name) if self.on_hub and name in self._listing else None
+
+    def required(self, name: str) -> Path:
+        if path := self.file(name):
+            return path
+        raise EdgewrightError(f"{self.name} has no {name}; give a whole checkpoint, as save_pretrained writes it")
+
+    def json(self, name: str) -> Any:
+        """The content of a JSON file; an empty dictionary if there is none."""
+        try:
+            return json.loads(path.read_bytes()) if (path := self.file(name)) else {}
+        except ValueError as error:
+            raise EdgewrightError(f"{name} in {self.name} is not valid JSON: {error}") from error
+
+    @cached_property
+    def _listing(self) -> set[str]:
+        """The files on the hub. An export that mistook an unreachable file for an absent one would be wrong."""
+        with self._hub() as hub:
+            if hub.constants.HF_HUB_OFFLINE:
+                return set()
+            return {sibling.rfilename for sibling in hub.model_info(self.name, revision=self.revision).siblings}
+
+    def _download(self, name: str) -> Path:
+        with self._hub() as hub:
+            return Path(hub.hf_hub_download(self.name, name, revision=self.revision))
+
+    @contextmanager
+    def _hub(self) -> Iterator[Any]:
+        import huggingface_hub  # slow to import, and a folder does not need it
+
+        try:
+            yield huggingface_hub
+        except Exception as error:  # its HTTP client, and so the base of its errors, differs between versions
+            cause = str(error).partition("\n")[0].partition(". ")[0]
+            raise EdgewrightError(
+                f"{self.name} is not a folder, and the hub did not give it ({cause}); check the name and the "
+                "connection, set HF_TOKEN for a gated model, or set HF_HUB_OFFLINE=1 to use only what is downloaded"
+            ) from error
+
+
+def _fingerprint(folder: Path) -> str:
+    """Changes whenever a file of the checkpoint is written, without reading gigabytes to find out."""
+    files = sorted(path for pattern in ("*", "[0-9]_*/*") for path in folder.glob(pattern) if path.is_file())
+    stats = [(str(path.relative_to(folder)), path.stat()) for path in files if path.suffix in _SUFFIXES]
+    return hashlib.sha256(repr([(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in stats]).encode()).hexdigest()[
+        :40
+    ]
+
+
+_SUFFIXES = {".json", ".safetensors", ".bin", ".txt", ".model", ".spm", ".jinja"}

@@ -1,0 +1,51 @@
+"""One export, from start to end."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from edgewright.bundle import Bundle, staging, write_manifest
+from edgewright.errors import EdgewrightError, unknown
+from edgewright.exporter.blueprint import read_blueprint
+from edgewright.exporter.checkpoint import Checkpoint
+from edgewright.exporter.quantization import Quantization
+from edgewright.exporter.writer import write_graphs, write_tokenizer
+from edgewright.progress import Progress
+from edgewright.quantize.forms import FLOAT, LADDERS
+
+
+def check_target(precision: str, device: str) -> None:
+    if device != "cpu":
+        raise EdgewrightError(f"device {device!r} is not supported: this version runs on the CPU only; use 'cpu'")
+    if precision not in LADDERS:
+        raise unknown("on the CPU, the precision", precision, LADDERS)
+
+
+def export(
+    checkpoint: Checkpoint,
+    output: Path,
+    task: str | None,
+    precision: str,
+    device: str,
+    calibration: str | os.PathLike[str] | None,
+    progress: Progress,
+) -> Bundle:
+    if calibration is not None and precision == "fp32":
+        raise EdgewrightError("fp32 is not calibrated; leave out the calibration file, or choose int8 or int4")
+    try:
+        with staging(output) as folder, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            blueprint = read_blueprint(checkpoint, task, precision, device)
+            write_tokenizer(blueprint, folder)
+            if precision == "fp32":
+                progress("Writing", 0, 1)
+                plan = dict.fromkeys(blueprint.sites, FLOAT)
+                write_graphs(blueprint, folder, lambda weight: None)
+            else:
+                plan = Quantization(blueprint, folder, Path(scratch), progress).run(calibration)
+            blueprint.manifest.layers = {name.removesuffix(".weight"): form.name for name, form in plan.items()}
+            write_manifest(folder, blueprint.manifest)
+    except OSError as error:
+        raise EdgewrightError(
+            f"cannot write {output}: {error.strerror or error}; check the space and the permissions"
+        ) from error
+    return Bundle(output, blueprint.manifest)

@@ -1,0 +1,86 @@
+"""The operators that compute a product or a lookup in each form."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from edgewright.exporter.graph import Graph, Lookup, Op, Product, Value, ints
+from edgewright.exporter.weights import Weight
+from edgewright.quantize.outliers import rotation
+from edgewright.quantize.rounding import Rounded
+
+FLOAT32 = 1  # ONNX's number for the type
+
+Matrices = Callable[[Weight], Rounded | None]  # None leaves a matrix as floats
+
+
+def lower(graph: Graph, matrices: Matrices, tied: set[str]) -> Iterator[Op]:
+    """The graph as ONNX operators, one matrix in memory at a time. `tied` names those both multiplied and looked up."""
+    for step in graph.steps:
+        if isinstance(step, Op):
+            yield step
+            continue
+        (source,), (target,) = step.inputs, step.outputs
+        assert isinstance(step, Product | Lookup) and isinstance(source, Value)
+        part = Graph(step.scope, prefix=f"{target.name}_")
+        x, rounded = Value(part, source.name), matrices(step.weight)
+        if isinstance(step, Lookup):
+            result = _look_up(x, rounded) if rounded else part.op("Gather", step.weight, x)
+        else:
+            if rounded is None:
+                result = x.op("com.microsoft.FusedMatMul", step.weight, transB=1)
+            elif rounded.form.product == "integer":
+                result = _integer_product(_to_basis(x, rounded), rounded, step.weight.name in tied)
+            else:
+                result = _block_product(_to_basis(x, rounded), rounded)
+            result = result + step.bias if step.bias else result
+        result.name = target.name
+        yield from (op for op in part.steps if isinstance(op, Op))
+
+
+def _to_basis(x: Value, rounded: Rounded) -> Value:
+    x *= rounded.smoothing
+    return _rotated(x, rotation(len(rounded.smoothing))) if rounded.form.rotated else x
+
+
+def _rotated(x: Value, matrix: np.ndarray) -> Value:
+    return x.reshape(0, -1, len(matrix)).op("MatMul", matrix).op("Reshape", x.op("Shape"))
+
+
+def _integer_product(x: Value, rounded: Rounded, tied: bool) -> Value:
+    """Each token gets a scale of its own, so no token affects another."""
+    codes = rounded.codes[:, 0]
+    matrix = x.graph.op("Transpose", codes) if tied else codes.T  # a table is stored by rows, and turned at load
+    peaks, zero = x.op("Abs").op("ReduceMax", ints(-1)), np.uint8(128)
+    return (
+        x.op("Div", peaks)
+        .op("QuantizeLinear", np.float32(1 / 127), zero)
+        .op("com.microsoft.MatMulIntegerToFloat", matrix, peaks, rounded.scales.ravel() / 127, zero)
+    )
+
+
+def _block_product(x: Value, rounded: Rounded) -> Value:
+    scales = rounded.scales[..., 0]
+    return x.op(
+        "com.microsoft.MatMulNBits",
+        rounded.packed(),
+        scales if scales.dtype == np.float32 else x.graph.op("Cast", scales, to=FLOAT32),
+        K=len(rounded.smoothing),
+        N=len(scales),
+        bits=rounded.form.bits,
+        block_size=rounded.form.block,
+        accuracy_level=4,  # int8 arithmetic, with a scale for each token and block
+    )
+
+
+def _look_up(ids: Value, rounded: Rounded) -> Value:
+    """Reads the very bytes that a tied product does, and undoes their change of basis."""
+    graph, width = ids.graph, len(rounded.smoothing)
+    if rounded.form.product == "integer":
+        x = graph.op("Gather", rounded.codes[:, 0], ids).op("Cast", to=FLOAT32) * graph.op(
+            "Gather", rounded.scales[:, 0], ids
+        )
+    else:
+        x = graph.op("Gather", rounded.packed(), ids).op("Cast", to=FLOAT32) - np.float32(128)
+        x = (x * graph.op("Gather", rounded.scales, ids)).reshape(0, 0, -1).op("Slice", ints(0), ints(width), ints(2))
+    return (_rotated(x, rotation(width).T) if rounded.form.rotated else x) * rounded.smoothing

@@ -1,0 +1,140 @@
+"""A quantized export: calibrate, try the fastest forms, measure, and add precision until the budget holds."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgewright.bundle import Bundle
+from edgewright.errors import EdgewrightError
+from edgewright.exporter.blueprint import Blueprint
+from edgewright.exporter.calibration import Calibration
+from edgewright.exporter.check import Reference, measure_for, open_graphs
+from edgewright.exporter.rounder import Rounder
+from edgewright.exporter.samples import Sample, answered, built_in, continued, first_tokens, item_of, samples_of
+from edgewright.exporter.sweep import Feeds
+from edgewright.exporter.writer import write_graphs
+from edgewright.progress import Progress
+from edgewright.quantize.choice import AIM, Plan, choose, path
+from edgewright.quantize.forms import INT8_ROTATED
+from edgewright.rows import read_rows
+from edgewright.runtime.model import Model
+
+SAMPLE_LENGTH = 160
+# Tokens of text for each purpose. Smoothing needs little; compensation fits a matrix, and needs much more.
+CALIBRATION_TOKENS = {"int8": 1536, "int4": 14_000}
+RANKING_TOKENS = {"int8": 48, "int4": 192}
+CHECK_TOKENS = 2048
+_ACTIVATION_VALUES = 1 << 26  # of one layer's outputs, held at a time
+
+
+class Quantization:
+    """Leaves in `folder` the graphs of a bundle that keeps its budget, and says so in the blueprint's manifest."""
+
+    def __init__(self, blueprint: Blueprint, folder: Path, scratch: Path, progress: Progress) -> None:
+        self._blueprint, self._manifest = blueprint, blueprint.manifest
+        self._folder, self._scratch, self._progress = folder, scratch, progress
+        self._rounder, self._measure = Rounder(scratch), measure_for(blueprint.manifest)
+        self._written: Plan = {}
+        self._trials = 0
+
+    def run(self, user_text: str | os.PathLike[str] | None) -> Plan:
+        precision, sites = self._manifest.precision, self._blueprint.sites
+        fastest = {name: site.forms[0] for name, site in sites.items()}
+        learning, checking = self._samples(user_text, any(form.compensated for form in fastest.values()))
+        calibration = Calibration(self._blueprint, self._rounder, self._progress)
+        calibration.run(self._feeds(learning), fastest)
+        reference = Reference(self._blueprint, self._feeds(checking), self._scratch, self._progress)
+
+        plan, share = fastest, self._trial(fastest, reference)
+        fastest_bytes = self._bytes()
+        if share > AIM:
+            probes = self._feeds(_probes(learning, RANKING_TOKENS[precision]))
+            rungs = path(calibration.options(probes, fastest, self._measure))
+            plan = choose(rungs, share, lambda plan: self._trial(plan, reference), self._measure.power)
+            if plan != self._written and not self._trial(plan, reference) <= 1:
+                raise EdgewrightError("even the float model does not give steady, finite results; check the checkpoint")
+        assert self._manifest.fidelity
+        self._manifest.fidelity |= {
+            "tokens": sum(len(sample.target) or sample.tokens for sample in checking),
+            "text": "built-in" if user_text is None else Path(user_text).name,
+            "growth": round(self._bytes() / fastest_bytes, 3),
+        }
+        return plan
+
+    def _trial(self, plan: Plan, reference: Reference) -> float:
+        """Write the graphs of `plan` and measure them. Returns the share of the budget that they use."""
+        self._trials += 1
+        stage = f"Checking plan {self._trials}"
+        self._progress(stage, 0, len(reference))
+        self._write(plan)
+        compared = []
+        for sample in reference.compare(open_graphs(self._folder, self._manifest)):
+            compared.append(sample)
+            self._progress(stage, len(compared), len(reference))
+        figures, precision = self._measure.figures(np.concatenate(compared)), self._manifest.precision
+        rounded: dict[str, Any] = {name: float(f"{value:.6g}") for name, value in figures.items()}
+        self._manifest.fidelity = {"figures": rounded, "budget": self._measure.budgets[precision]}
+        return self._measure.share(figures, precision)
+
+    def _write(self, plan: Plan) -> None:
+        write_graphs(self._blueprint, self._folder, self._rounder.matrices(plan))
+        self._written = plan
+
+    def _samples(
+        self, user_text: str | os.PathLike[str] | None, compensating: bool
+    ) -> tuple[list[Sample], list[Sample]]:
+        """The samples to learn from, and others to check on. The built-in text tops up a short file of the user's."""
+        blueprint, graphs = self._blueprint, self._manifest.graphs
+        widest = max(
+            site.weight.shape[0]
+            for site in blueprint.sites.values()
+            if site.weight.shape[0] != self._manifest.vocabulary
+        )
+        wanted = min(CALIBRATION_TOKENS[self._manifest.precision], _ACTIVATION_VALUES // widest)
+        learn, check = built_in("calibration", blueprint), built_in("check", blueprint)
+        if user_text is not None:
+            items = list({repr(item): item for item in map(item_of, read_rows(user_text))}.values())
+            if not items:
+                raise EdgewrightError(f"{user_text} holds no text to calibrate on; give one text a line")
+            items = [items[index] for index in np.random.default_rng(0).permutation(len(items))]  # files come sorted
+            held_out = len(items) // 3
+            learn, check = items[held_out:] + learn, items[:held_out] + check
+        learning = first_tokens(samples_of(learn, blueprint, SAMPLE_LENGTH), wanted)
+        # A text gives one vector or label, against a distribution for each token, so an encoder needs more of them.
+        checking = first_tokens(
+            samples_of(check, blueprint, SAMPLE_LENGTH), CHECK_TOKENS * (1 if "decoder" in graphs else 2)
+        )
+        if not learning or not checking:
+            raise EdgewrightError("the tokenizer gives ids outside the model's vocabulary; they do not belong together")
+        missing = wanted - sum(sample.tokens for sample in learning)
+        if len(graphs) == 2:
+            model = self._draft()
+            learning, checking = answered(learning, model), answered(checking, model)
+        elif graphs == ["decoder"] and compensating and missing > 0:
+            learning += continued(learning, self._draft(), missing, SAMPLE_LENGTH)
+        return learning, checking
+
+    def _draft(self) -> Model:
+        """A quick, uncalibrated export: good enough to write sample text."""
+        self._progress("Writing sample text", 0, 1)
+        self._write(dict.fromkeys(self._blueprint.sites, INT8_ROTATED))
+        return Model(Bundle(self._folder, self._manifest))
+
+    def _feeds(self, samples: Sequence[Sample]) -> list[Feeds]:
+        return [sample.feeds(self._manifest) for sample in samples]
+
+    def _bytes(self) -> int:
+        return sum(file.stat().st_size for file in self._folder.iterdir())
+
+
+def _probes(samples: Sequence[Sample], tokens: int) -> list[Sample]:
+    """The openings of a few samples: ranking runs them once for each matrix."""
+    length = 24
+    short = (s._replace(target=s.target[:length]) for s in samples if not s.source or len(s.source.ids) <= 2 * length)
+    return first_tokens(
+        itertools.chain(short, samples), tokens * (1 if samples[0].target and not samples[0].source else 3)
+    )

@@ -1,0 +1,145 @@
+"""Texts made into what a model's graphs read, for calibration and for the check."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib import resources
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgewright.bundle import Manifest
+from edgewright.errors import EdgewrightError
+from edgewright.exporter.blueprint import Blueprint
+from edgewright.exporter.sweep import Feeds
+from edgewright.rows import Row
+from edgewright.runtime.chat import Messages, chat_ids
+from edgewright.runtime.encoder import encoder_feeds
+from edgewright.runtime.generation.cache import rotary_feeds, step_feeds
+from edgewright.runtime.model import Model
+from edgewright.runtime.tokenizer import check_text
+from edgewright.runtime.windows import Text, Window, even_pieces, windows
+
+REPLY_TOKENS = 48
+
+Item = Text | list[dict[str, str]]  # a text, a pair of texts, or a chat
+
+
+class Sample(NamedTuple):
+    item: int  # the index of the item that it comes from
+    source: Window | None  # what an encoder reads
+    target: list[int]  # what a decoder reads
+
+    @property
+    def tokens(self) -> int:
+        return len(self.target) + (len(self.source.ids) if self.source else 0)
+
+    def feeds(self, manifest: Manifest) -> Feeds:
+        feeds = encoder_feeds([self.source], manifest.vocabulary) if self.source else {}
+        if self.target:
+            cache = manifest.cache
+            empty = np.zeros((1, cache["heads"], 0, cache["head_size"]), np.float32)
+            feeds |= {f"past.{index}": empty for index in range(cache["tensors"])}
+            feeds |= step_feeds([self.target], [0], len(self.target)) | rotary_feeds(cache, len(self.target))
+            feeds["source_lengths"] = np.array([self.tokens - len(self.target)], np.int32)
+        return feeds
+
+
+def built_in(name: str, blueprint: Blueprint) -> list[Item]:
+    """The project's own "calibration" or "check" text, in the shapes that this kind of model is given."""
+    text = (resources.files("edgewright.quantize") / "text" / f"{name}.txt").read_text(encoding="utf-8")
+    passages, manifest = text.strip().split("\n%\n"), blueprint.manifest
+    if manifest.graphs == ["decoder"]:
+        return [_as_chat(passage) if blueprint.tokenizer.chat_template else passage for passage in passages]
+    prefixes = itertools.cycle(["", *(task["prefix"] for task in manifest.task_defaults.values() if "prefix" in task)])
+    items: list[Item] = []
+    for index, passage in enumerate(passages):
+        first, *rest = re.split(r"(?<=[.!?])\s+(?=[A-Z])|(?<=[。！？])(?=.)", passage.removeprefix("Q: "))
+        if "decoder" in manifest.graphs:
+            items += [next(prefixes) + " ".join([first, *rest[: index % 3]])]
+        elif index % 5 == 4:
+            items += [(first, " ".join(rest)) if index % 2 and "labels" in manifest.head else passage]
+        else:
+            items += [first, *rest]
+    return items
+
+
+def _as_chat(passage: str) -> Item:
+    question, mark, answer = passage.removeprefix("Q: ").partition("\nA: ")
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}] if mark else passage
+
+
+def item_of(row: Row) -> Item:
+    """The text in a row of a user's file. Other columns, such as labels, play no part."""
+    value: Any = row.value
+    try:
+        if isinstance(value, str):
+            return check_text(value)
+        if isinstance(value, Mapping):
+            if isinstance(value.get("messages"), list):
+                return value["messages"]
+            for first, second in (("text", "text_pair"), ("question", "context")):
+                if first in value:
+                    return (
+                        (check_text(value[first]), check_text(value[second]))
+                        if value.get(second)
+                        else check_text(value[first])
+                    )
+        raise EdgewrightError('a row needs a "text" (with any "text_pair"), or "messages"')
+    except EdgewrightError as error:
+        raise EdgewrightError(f"{row.place}: {error}") from None
+
+
+def samples_of(items: Iterable[Item], blueprint: Blueprint, length: int) -> Iterator[Sample]:
+    """All of each item, in samples of at most `length` tokens."""
+    manifest, tokenizer = blueprint.manifest, blueprint.tokenizer
+    limit = min(length, manifest.max_tokens[manifest.graphs[0]])
+    for index, item in enumerate(items):
+        if isinstance(item, list) and "encoder" in manifest.graphs:
+            raise EdgewrightError("this model does not read chat messages; give it texts")
+        if not isinstance(item, list) and "encoder" in manifest.graphs:
+            found = [Sample(index, window, []) for window in windows(tokenizer, [item], limit)[0]]
+        else:
+            ids = (
+                _chat(blueprint, item)
+                if isinstance(item, list)
+                else tokenizer.encode(item if isinstance(item, str) else "\n".join(item))
+            )
+            found = [Sample(index, None, piece) for piece in even_pieces(ids, limit)]
+        for sample in found:
+            if 0 <= max(sample.source.ids if sample.source else sample.target, default=-1) < manifest.vocabulary:
+                yield sample
+
+
+def _chat(blueprint: Blueprint, messages: Messages) -> list[int]:
+    answered = bool(messages) and isinstance(messages[-1], Mapping) and messages[-1].get("role") == "assistant"
+    return chat_ids(blueprint.tokenizer, messages, continue_final_message=answered)
+
+
+def first_tokens(samples: Iterable[Sample], count: int) -> list[Sample]:
+    """Samples from the start, until they hold `count` tokens."""
+    taken, tokens = [], 0
+    for sample in samples:
+        taken.append(sample)
+        if (tokens := tokens + sample.tokens) >= count:
+            break
+    return taken
+
+
+def answered(samples: Sequence[Sample], model: Model) -> list[Sample]:
+    """An encoder-decoder's samples, each with the start of the model's own answer for the decoder to read."""
+    start = model.manifest.generation["decoder_start_token_id"]
+    sources = [sample.source.ids for sample in samples if sample.source]
+    replies = model.generate(sources, max_new_tokens=REPLY_TOKENS, num_beams=1, num_return_sequences=1, do_sample=False)
+    return [sample._replace(target=[start, *reply[:-1]]) for sample, reply in zip(samples, replies, strict=True)]
+
+
+def continued(samples: Sequence[Sample], model: Model, tokens: int, length: int) -> list[Sample]:
+    """About `tokens` tokens more for a decoder: the openings of `samples`, continued by the model itself."""
+    length = min(length, model.manifest.max_tokens["decoder"])
+    cycle = itertools.islice(itertools.cycle(samples), -(-tokens // length))
+    # Each time round takes a longer opening, so that one seed gives different texts.
+    prompts = [sample.target[: min(4 + 9 * (n // len(samples)) + n % 7, length // 2)] for n, sample in enumerate(cycle)]
+    settings = {"do_sample": True, "temperature": 1.0, "top_k": 100, "top_p": 1.0, "num_beams": 1, "seed": 0}
+    replies = model.generate(prompts, max_length=length, min_length=length, num_return_sequences=1, **settings)
+    return [Sample(0, None, prompt + reply) for prompt, reply in zip(prompts, replies, strict=True)]

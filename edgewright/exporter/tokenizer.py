@@ -1,0 +1,91 @@
+"""A checkpoint's tokenizer as one tokenizer.json, with the settings that transformers keeps outside it folded in."""
+
+import json
+from typing import Any
+
+import tokenizers
+
+from edgewright.errors import EdgewrightError
+from edgewright.exporter.checkpoint import Checkpoint
+
+_NORMALIZER_KEYS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
+# Where the files leave a special token to the tokenizer's class, it has one of these spellings.
+_USUAL = {
+    "bos_token": ("<s>", "<|endoftext|>"),
+    "eos_token": ("</s>", "<|endoftext|>"),
+    "unk_token": ("[UNK]", "<unk>"),
+    "pad_token": ("[PAD]", "<pad>"),
+    "cls_token": ("[CLS]", "<s>"),
+    "sep_token": ("[SEP]", "</s>"),
+    "mask_token": ("[MASK]", "<mask>"),
+}
+_SOURCES = ("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "tokenizer.model", "sentencepiece.bpe.model")
+
+
+def read_tokenizer(checkpoint: Checkpoint, lowercase: bool = False) -> tuple[Any, dict[str, Any]]:
+    """The tokenizer, and the manifest's `tokenizer` entry."""
+    config = {**checkpoint.json("special_tokens_map.json"), **checkpoint.json("tokenizer_config.json")}
+    description = checkpoint.json("tokenizer.json") or _converted(checkpoint)
+    _fold_in(description, config)
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(json.dumps({**description, "padding": None, "truncation": None}))
+    except Exception as error:  # the library raises nothing narrower
+        raise EdgewrightError(f"tokenizer.json in {checkpoint.name} cannot be read: {error}") from error
+    if lowercase:
+        steps = [tokenizers.normalizers.Lowercase(), *filter(None, [tokenizer.normalizer])]
+        tokenizer.normalizer = tokenizers.normalizers.Sequence(steps)
+
+    named = {
+        key: _content(value)
+        for key, value in config.items()
+        if key.endswith("_token") and isinstance(value, str | dict)
+    }
+    extra = config.get("additional_special_tokens") or config.get("extra_special_tokens") or []
+    added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    listed = [*named.values(), *map(_content, extra.values() if isinstance(extra, dict) else extra)]
+    tokenizer.add_special_tokens([token for token in listed if token not in added])
+    usual = {key: token for key, spellings in _USUAL.items() for token in spellings[::-1] if token in added}
+    special = {key: token for key, token in usual.items() if key not in config} | named
+    return tokenizer, {"special_tokens": special, "chat_template": _chat_template(checkpoint, config)}
+
+
+def _content(token: str | dict[str, Any]) -> str:
+    return token if isinstance(token, str) else token["content"]
+
+
+def _fold_in(description: dict[str, Any], config: dict[str, Any]) -> None:
+    normalizer, splitter = description.get("normalizer") or {}, description.get("pre_tokenizer") or {}
+    if normalizer.get("type") == "BertNormalizer":
+        normalizer.update({ours: config[theirs] for theirs, ours in _NORMALIZER_KEYS.items() if theirs in config})
+    if splitter.get("type") == "ByteLevel" and config.get("add_prefix_space") is not None:
+        splitter["add_prefix_space"] = config["add_prefix_space"]
+
+
+def _chat_template(checkpoint: Checkpoint, config: dict[str, Any]) -> str | None:
+    if file := checkpoint.file("chat_template.jinja"):
+        return file.read_text(encoding="utf-8-sig")
+    template = config.get("chat_template")
+    if isinstance(template, list):
+        return next((entry["template"] for entry in template if entry["name"] == "default"), None)
+    return template
+
+
+def _converted(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Only for want of a tokenizer.json: transformers' conversion can change the ids of one that exists."""
+    if not [name for name in _SOURCES if checkpoint.file(name)]:
+        raise EdgewrightError(f"{checkpoint.name} has no tokenizer files; save the tokenizer beside the model")
+    checkpoint.file("added_tokens.json")
+    from transformers import AutoTokenizer  # takes seconds to import
+
+    try:
+        return json.loads(
+            AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False).backend_tokenizer.to_str()
+        )
+    except Exception as error:
+        raise EdgewrightError(
+            f"transformers could not build a tokenizer.json for {checkpoint.name}: {error}"
+        ) from error
