@@ -13,16 +13,21 @@ from edgewright.exporter.layers import ACTIVATIONS, Function, Linear, chain
 from edgewright.exporter.weights import Weights
 
 
+def _over_tokens(reduction: str, x: Value) -> Value:
+    """Along the last axis, where the order of summing is the same for any number of texts."""
+    return x.op("Transpose", perm=[0, 2, 1]).op(reduction, ints(-1)).reshape(0, 1, -1)
+
+
 def _mean_by_root(x: Value) -> Value:
     length = x.op("Shape").op("Gather", np.int64(1)).op("Cast", to=1)
-    return x.op("ReduceSum", ints(1)).op("Div", length.op("Sqrt"))
+    return _over_tokens("ReduceSum", x).op("Div", length.op("Sqrt"))
 
 
 # Each mode under its newer name, with its older key. Several modes are joined in this order.
 _POOLINGS: dict[str, tuple[str, Function]] = {
     "cls": ("cls_token", lambda x: x.op("Gather", ints(0), axis=1)),
     "max": ("max_tokens", lambda x: x.op("ReduceMax", ints(1))),
-    "mean": ("mean_tokens", lambda x: x.op("ReduceMean", ints(1))),
+    "mean": ("mean_tokens", lambda x: _over_tokens("ReduceMean", x)),
     "mean_sqrt_len_tokens": ("mean_sqrt_len_tokens", _mean_by_root),
     "lasttoken": ("lasttoken", lambda x: x.op("Gather", ints(-1), axis=1)),
 }

@@ -34,7 +34,7 @@ class Pipeline(ABC):
                 inputs = arguments.pop(name, None)
         arguments = self._merged(arguments)
         if self._is_one(inputs):
-            return self._alone(self._run([inputs], **arguments), arguments)
+            return self._alone(inputs, self._run([inputs], **arguments), arguments)
         if not isinstance(inputs, Iterable) or isinstance(inputs, bytes):
             raise EdgewrightError(f"{self.task} takes a text or a list of texts, not {type(inputs).__name__}")
         return self._run(list(inputs), **arguments)
@@ -61,7 +61,7 @@ class Pipeline(ABC):
     def _is_one(self, inputs: Any) -> bool:
         return isinstance(inputs, str | Mapping)
 
-    def _alone(self, results: Any, arguments: Mapping[str, Any]) -> Any:
+    def _alone(self, item: Any, results: Any, arguments: Mapping[str, Any]) -> Any:
         """What to return for one input that came outside a list."""
         return results[0]
 

@@ -26,7 +26,7 @@ class Text2TextGeneration(GeneratingPipeline):
             results.append([{"generated_text": " ".join(part[n] for part in parts), **lost} for n in range(count)])
         return [sequences[0] for sequences in results] if count == 1 else results
 
-    def _alone(self, results: Any, arguments: Mapping[str, Any]) -> Any:
+    def _alone(self, item: Any, results: Any, arguments: Mapping[str, Any]) -> Any:
         return results[0] if isinstance(results[0], list) else results
 
     def _stream(self, item: Any, truncation: bool = False, **arguments: Any) -> Iterator[str]:

@@ -43,8 +43,8 @@ class TextClassification(EncoderPipeline):
         text, arguments = super().read_row(row)
         return {"text": text, "text_pair": arguments.pop("text_pair", None)}, arguments
 
-    def _alone(self, results: Any, arguments: Mapping[str, Any]) -> Any:
-        return results[0] if "top_k" in arguments else results
+    def _alone(self, item: Any, results: Any, arguments: Mapping[str, Any]) -> Any:
+        return results if isinstance(item, str) and "top_k" not in arguments else results[0]
 
 
 def _text(item: Any) -> Text:

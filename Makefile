@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-all bench
+
+demo: .venv/.demo
+	$(BIN)/edgewright export HuggingFaceTB/SmolLM2-135M-Instruct -o build/smollm2
+	$(BIN)/edgewright run build/smollm2 "Why is the sky blue? Answer in two sentences."
+
+test: .venv/.test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q
+
+# The slow checks, which `make test` leaves out. They need qemu-user-static.
+test-all: .venv/.test
+	$(BIN)/pytest -q -m slow
+
+# For example: make bench ARGS="--data DIR --only encoders"
+bench: .venv/.test
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+.venv/.demo: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[cpu,export]"
+	touch $@
+
+.venv/.test: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[cpu,export,test]"
+	touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv

@@ -1,0 +1,71 @@
+import functools
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import edgewright
+from tests import tiny
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+torch.set_grad_enabled(False)
+
+
+@dataclass
+class Saved:
+    """A checkpoint on disk, with the transformers objects that are its oracle."""
+
+    folder: Path
+    model: object
+    tokenizer: object
+
+    def bundle(self, precision="fp32", task=None):
+        output = self.folder.with_name(f"{precision}-{task}")
+        return output if output.exists() else edgewright.export(self.folder, output, task, precision)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def export_cache(tmp_path_factory):
+    os.environ["EDGEWRIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    """saved(name, head, **config changes) gives a tiny checkpoint, made once."""
+
+    @functools.cache
+    def make(key):
+        name, head, changes = json.loads(key)
+        folder = tmp_path_factory.mktemp("tiny") / "checkpoint"
+        model, tokenizer = tiny.build(name, head, **changes)
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return Saved(folder, model, tokenizer)
+
+    return lambda name, head=None, **changes: make(json.dumps([name, head, changes], sort_keys=True))
+
+
+@pytest.fixture
+def edited(saved, tmp_path):
+    """edited(name, {file: {key: value}}) gives a copy of a tiny checkpoint with changed JSON. `...` removes a key."""
+
+    def make(name, files=None, head=None):
+        folder = shutil.copytree(saved(name, head).folder, tmp_path / "edited")
+        for file, changes in (files or {}).items():
+            path = folder / file
+            values = (json.loads(path.read_bytes()) if path.exists() else {}) | changes
+            path.write_text(json.dumps({key: value for key, value in values.items() if value is not ...}))
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def decoder(saved):
+    return edgewright.load(saved("llama").bundle())

@@ -1,0 +1,204 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgewright import EdgewrightError, load
+from edgewright.runtime import model as model_module
+from edgewright.runtime.generation.cache import Cache
+from edgewright.runtime.generation.options import Options
+from edgewright.runtime.generation.sampling import candidates, top
+from tests import oracle
+
+PROMPTS = oracle.random_prompts([3, 25, 1, 12, 12, 40], seed=1)
+ENDS = list(range(5, 45))  # so many end tokens that a random model's sequences end at different steps
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The (rows, tokens) of each pass through a decoder."""
+    seen, extend = [], Cache.extend
+
+    def counted(self, first, chunks, *rest, **named):
+        seen.append((len(chunks), len(chunks[0])))
+        return extend(self, first, chunks, *rest, **named)
+
+    monkeypatch.setattr(Cache, "extend", counted)
+    return seen
+
+
+@pytest.mark.parametrize("name", ["llama", "t5:flan"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"repetition_penalty": 1.7},
+        {"no_repeat_ngram_size": 1},
+        {"no_repeat_ngram_size": 3},
+        {"eos_token_id": ENDS, "no_repeat_ngram_size": 1},
+        {"eos_token_id": ENDS, "no_repeat_ngram_size": 1, "min_new_tokens": 9},
+        {"eos_token_id": ENDS, "no_repeat_ngram_size": 1, "min_length": 14},
+        {"forced_bos_token_id": 9, "forced_eos_token_id": 2, "suppress_tokens": list(range(100, 300))},
+        {"num_beams": 3, "repetition_penalty": 1.4, "num_return_sequences": 2},
+        *(
+            {
+                "num_beams": 4,
+                "eos_token_id": ENDS,
+                "length_penalty": penalty,
+                "early_stopping": early,
+                "num_return_sequences": 3,
+            }
+            for penalty, early in [(1.0, False), (2.0, True), (0.0, False), (2.0, "never"), (-1.0, "never")]
+        ),
+    ],
+    ids=lambda arguments: "+".join(arguments),
+)
+def test_same_tokens_as_transformers(saved, monkeypatch, name, arguments):
+    monkeypatch.setattr(model_module, "ROWS_IN_FLIGHT", 2 * arguments.get("num_beams", 2))  # some must wait
+    checkpoint = saved(name)
+    expected = oracle.generate(checkpoint.model, PROMPTS, max_new_tokens=20, **arguments)
+    model = load(checkpoint.bundle())
+    assert model.generate(PROMPTS, max_new_tokens=20, **arguments) == expected
+    assert [ids for prompt in PROMPTS for ids in model.generate([prompt], max_new_tokens=20, **arguments)] == expected
+
+
+def test_bad_words(saved, decoder):
+    (plain,) = decoder.generate(PROMPTS[:1], max_new_tokens=12)
+    arguments = {"max_new_tokens": 12, "bad_words_ids": [plain[2:4], [plain[-1]]]}
+    assert (
+        decoder.generate(PROMPTS[:1], **arguments)
+        == oracle.generate(saved("llama").model, PROMPTS[:1], **arguments)
+        != [plain]
+    )
+
+
+def test_a_stop_string_ends_at_the_token_that_completes_it(decoder):
+    arguments = {"max_new_tokens": 40, "no_repeat_ngram_size": 1, "suppress_tokens": list(range(4, 260))}
+    (plain,) = decoder.generate(PROMPTS[:1], **arguments)
+    text = decoder.tokenizer.decode(plain)
+    for stop in (text[20:27], text[41:43], text[5:30]):
+        end = next(n for n in range(41) if stop in decoder.tokenizer.decode(plain[:n]))
+        assert decoder.generate(PROMPTS[:1], stop_strings=["never", stop], **arguments) == [plain[:end]]
+
+
+def test_a_long_prompt_is_chunked_and_the_cache_grows(saved, passes):
+    checkpoint, prompts = saved("llama"), oracle.random_prompts([600, 5])
+    arguments = {"max_new_tokens": 300, "min_new_tokens": 300, "no_repeat_ngram_size": 2}
+    assert load(checkpoint.bundle()).generate(prompts, **arguments) == oracle.generate(
+        checkpoint.model, prompts, **arguments
+    )
+    assert max(tokens for _, tokens in passes) <= 256
+
+
+def test_lengths(saved):
+    model = load(saved("gpt2").bundle())
+    endless = {"eos_token_id": []}
+    assert [len(ids) for ids in model.generate(PROMPTS[:2], max_length=30, **endless)] == [27, 5]
+    assert model.generate(PROMPTS[:1], max_new_tokens=0) == [[]]
+    assert len(model.generate([[7] * 390], max_new_tokens=50, **endless)[0]) == 10  # the context is 400
+    with pytest.raises(EdgewrightError, match=r"401 tokens.*400"):
+        model.generate([[7] * 401])
+    assert model.generate([]) == []
+
+
+@given(
+    st.integers(0, 99), st.sampled_from([0, 1, 5, 50]), st.sampled_from([1.0, 0.9, 0.3]), st.sampled_from([0.0, 0.2])
+)
+def test_sampling_filters_as_transformers_does(seed, top_k, top_p, min_p):
+    scores = np.random.default_rng(seed).standard_normal(2000, np.float32) * 3
+    expected = torch.tensor(scores[None]).double() / 0.7
+    for warper in (
+        transformers.TopKLogitsWarper(top_k or 2000),
+        transformers.TopPLogitsWarper(top_p),
+        transformers.MinPLogitsWarper(min_p),
+    ):
+        expected = warper(None, expected)
+    tokens, kept = candidates(scores, Options(temperature=0.7, top_k=top_k, top_p=top_p, min_p=min_p))
+    assert set(tokens) == set(np.flatnonzero(expected[0].isfinite()))
+    np.testing.assert_allclose(kept, expected[0, tokens])
+
+
+@given(st.integers(0, 99), st.integers(1, 5000), st.integers(1, 200))
+def test_top_is_a_sort(seed, size, count):
+    scores = np.random.default_rng(seed).integers(0, 900, size).astype(np.float32)
+    assert top(scores, count).tolist() == np.argsort(-scores, kind="stable")[:count].tolist()
+
+
+def test_samples_follow_the_models_distribution(saved, decoder):
+    drawn = decoder.generate(PROMPTS[:1], max_new_tokens=1, temperature=0.3, top_k=4, num_return_sequences=3000, seed=0)
+    best = torch.tensor(oracle.logits(saved("llama").model, PROMPTS[0])[-1]).topk(4)
+    counts = Counter(ids[0] for ids in drawn)
+    np.testing.assert_allclose(
+        [counts[token] / 3000 for token in best.indices.tolist()], (best.values / 0.3).softmax(0), atol=0.03
+    )
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_seed_repeats_whatever_the_batch(decoder, beams):
+    arguments = {"do_sample": True, "max_new_tokens": 10, "num_beams": beams}
+    together = decoder.generate(PROMPTS, seed=5, **arguments)
+    assert together == [decoder.generate([prompt], seed=5, **arguments)[0] for prompt in PROMPTS]
+    assert together != decoder.generate(PROMPTS, seed=6, **arguments)
+    assert decoder.generate(PROMPTS, **arguments) != decoder.generate(PROMPTS, **arguments)
+
+
+def test_a_continued_prompt_pays_only_for_its_new_tokens(saved, passes):
+    checkpoint, (prompt,) = saved("llama"), oracle.random_prompts([200])
+    model = load(checkpoint.bundle())
+    longer = prompt + model.generate([prompt], max_new_tokens=5)[0] + [7, 8, 9]
+    passes.clear()
+    assert model.generate([longer], max_new_tokens=1) == oracle.generate(checkpoint.model, [longer], max_new_tokens=1)
+    assert passes == [(1, 4)]
+
+
+def test_a_batch_reads_a_shared_opening_once(decoder, passes):
+    (opening,) = oracle.random_prompts([100], seed=7)
+    decoder.generate([[*opening, n, n] for n in range(10, 18)], max_new_tokens=1)
+    assert sum(rows * tokens for rows, tokens in passes) == 100 + 8 * 2
+
+
+@given(st.lists(st.lists(st.sampled_from([10, 11, 12]), min_size=1, max_size=6), min_size=1, max_size=4))
+def test_earlier_calls_change_nothing(saved, decoder, prompts):
+    for prompt in prompts:
+        assert decoder.generate([prompt], max_new_tokens=3) == oracle.generate(
+            saved("llama").model, [prompt], max_new_tokens=3
+        )
+
+
+def test_threads_and_abandoned_streams_change_nothing(decoder):
+    expected = decoder.generate(PROMPTS, max_new_tokens=20)
+    abandoned = decoder.stream(PROMPTS[1], max_new_tokens=20)
+    first = next(abandoned)
+    with ThreadPoolExecutor(8) as pool:
+        assert (
+            list(pool.map(lambda prompt: list(decoder.stream(prompt, max_new_tokens=20)), PROMPTS * 4)) == expected * 4
+        )
+    assert [first, *abandoned] == expected[1]
+
+
+@pytest.mark.parametrize(
+    ("prompts", "arguments", "message"),
+    [
+        ([[512]], {}, "512 is outside"),
+        ([[-1]], {}, "-1 is outside"),
+        ([[]], {}, "no tokens"),
+        ([[1.5]], {}, "whole numbers"),
+        ([1, 2], {}, "list of prompts"),
+        ("text", {}, "list of prompts"),
+        ([[1]], {"max_new_token": 3}, "did you mean 'max_new_tokens'"),
+        ([[1]], {"temperature": -1}, "temperature"),
+        ([[1]], {"top_p": "0.9"}, "top_p"),
+        ([[1]], {"num_beams": 0}, "num_beams"),
+        ([[1]], {"num_return_sequences": 2}, "do_sample"),
+        ([[1, 1, 1]], {"max_length": 2}, "max_new_tokens"),
+        ([[1]], {"suppress_tokens": list(range(512))}, "forbid every token"),
+    ],
+)
+def test_bad_calls_are_explained(decoder, prompts, arguments, message):
+    with pytest.raises(EdgewrightError, match=message):
+        decoder.generate(prompts, **arguments)

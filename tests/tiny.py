@@ -1,0 +1,111 @@
+"""Tiny random checkpoints, written by save_pretrained, with small tokenizers trained on the spot."""
+
+import functools
+from importlib import resources
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+VOCABULARY = 512
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}</s>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
+_IDS = {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+_BERT = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_hidden_layers": 2}
+_LLAMA = {**_BERT, "hidden_size": 64, "num_key_value_heads": 2, "max_position_embeddings": 1024}
+_T5 = {"d_model": 32, "d_ff": 48, "d_kv": 16, "num_heads": 3, "num_layers": 2, "decoder_start_token_id": 0}
+_LLAMA3 = {"factor": 4.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
+
+# A name is a model_type, with any variant after a colon.
+ENCODERS = {
+    "bert": {**_BERT, "max_position_embeddings": 64},
+    "bert:relu": {**_BERT, "hidden_act": "relu", "layer_norm_eps": 0.1},
+    "distilbert": {"dim": 32, "hidden_dim": 48, "n_heads": 4, "n_layers": 2, "max_position_embeddings": 64},
+}
+DECODERS = {
+    "llama": {**_LLAMA, "tie_word_embeddings": True},
+    "llama:odd-heads": {**_LLAMA, "head_dim": 12, "attention_bias": True, "mlp_bias": True},
+    "llama:llama3": {**_LLAMA, "rope_parameters": {"rope_type": "llama3", "rope_theta": 500.0, **_LLAMA3}},
+    "llama:linear": {**_LLAMA, "rope_parameters": {"rope_type": "linear", "rope_theta": 1e4, "factor": 2.0}},
+    "llama:yarn": {
+        **_LLAMA,
+        "rope_parameters": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256},
+    },
+    "gpt2": {"n_embd": 32, "n_head": 4, "n_layer": 2, "n_positions": 400},
+    "gpt2:scaled": {"n_embd": 36, "n_head": 3, "n_layer": 2, "n_inner": 50, "scale_attn_by_inverse_layer_idx": True},
+}
+ENCODER_DECODERS = {
+    "t5": {**_T5, "task_specific_params": {"summarization": {"prefix": "summarize: "}}},
+    "t5:flan": {
+        **_T5,
+        "d_kv": 12,
+        "feed_forward_proj": "gated-gelu",
+        "tie_word_embeddings": False,
+        "num_layers": 3,
+        "num_decoder_layers": 2,
+        "relative_attention_max_distance": 20,
+    },
+}
+CONFIGS = ENCODERS | DECODERS | ENCODER_DECODERS
+
+
+def _corpus():
+    return (resources.files("edgewright.quantize") / "text/calibration.txt").read_text(encoding="utf-8").splitlines()
+
+
+@functools.cache
+def byte_tokenizer(ends_with_eos=False):
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY,
+        special_tokens=["<pad>", "<s>", "</s>", "<|turn|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator(_corpus(), trainer)
+    form = "$A </s>" if ends_with_eos else "<s> $A"
+    backend.post_processor = processors.TemplateProcessing(form, "$A </s> $B </s>", [("<s>", 1), ("</s>", 2)])
+    template = None if ends_with_eos else CHAT_TEMPLATE
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, pad_token="<pad>", bos_token="<s>", eos_token="</s>", chat_template=template
+    )
+
+
+@functools.cache
+def word_tokenizer():
+    special = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]"]
+    letters = "abcdefghijklmnopqrstuvwxyz0123456789"
+    words = sorted({word.lower() for line in _corpus() for word in line.split() if word.isascii() and word.isalpha()})
+    pieces = [*special, *letters, *(f"##{c}" for c in letters), *".,!?'。，我用在北京拍照你他是谁住上海王小明", *words]
+    vocabulary = {piece: index for index, piece in enumerate([*dict.fromkeys(pieces)][:VOCABULARY])}
+    backend = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
+    backend.normalizer, backend.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    backend.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
+    backend.decoder = decoders.WordPiece()
+    names = dict(zip(["pad_token", "cls_token", "sep_token", "unk_token", "mask_token"], special, strict=True))
+    inputs = ["input_ids", "token_type_ids", "attention_mask"]
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **names)
+
+
+def build(name, head=None, **changes):
+    """A model with every parameter random, norms and biases included, and its tokenizer."""
+    config = transformers.AutoConfig.for_model(name.partition(":")[0], **{**_IDS, **CONFIGS[name], **changes})
+    if name in ENCODERS:
+        usual, tokenizer = "ForSequenceClassification", word_tokenizer()
+    elif name in DECODERS:
+        usual, tokenizer = "ForCausalLM", byte_tokenizer()
+    else:
+        usual, tokenizer = "ForSeq2SeqLM", byte_tokenizer(ends_with_eos=True)
+    kind = getattr(transformers, f"AutoModel{usual if head is None else head}")
+    model = kind.from_config(config, attn_implementation="eager").eval()
+    torch.manual_seed(0)
+    for key, parameter in model.named_parameters():
+        if parameter.ndim > 1:
+            parameter.data.normal_(0, 1.2 * parameter.shape[-1] ** -0.5)
+        else:
+            parameter.data.normal_(float(key.endswith("weight")), 0.2)
+    return model, tokenizer
