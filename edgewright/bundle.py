@@ -33,6 +33,7 @@ class Manifest:
     tokenizer: dict[str, Any] = field(default_factory=dict)  # special_tokens, chat_template, lowercase
     head: dict[str, Any] = field(default_factory=dict)  # how to read an encoder's output
     cache: dict[str, Any] = field(default_factory=dict)  # tensors, heads, head_size, rotary
+    draft_cost: float = 0.1  # of one more token in a pass of the decoder, as a share of the pass
     generation: dict[str, Any] = field(default_factory=dict)
     task_defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
     layers: dict[str, str] = field(default_factory=dict)  # the form that each weight matrix got

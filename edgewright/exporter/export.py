@@ -6,11 +6,13 @@ from pathlib import Path
 
 from edgewright.bundle import Bundle, staging, write_manifest
 from edgewright.errors import EdgewrightError, unknown
-from edgewright.exporter.blueprint import read_blueprint
+from edgewright.exporter.blueprint import Blueprint, read_blueprint
 from edgewright.exporter.checkpoint import Checkpoint
+from edgewright.exporter.graph import Product
 from edgewright.exporter.quantization import Quantization
 from edgewright.exporter.writer import write_graphs, write_tokenizer
 from edgewright.progress import Progress
+from edgewright.quantize.choice import Plan
 from edgewright.quantize.forms import FLOAT, LADDERS
 
 
@@ -43,9 +45,19 @@ def export(
             else:
                 plan = Quantization(blueprint, folder, Path(scratch), progress).run(calibration)
             blueprint.manifest.layers = {name.removesuffix(".weight"): form.name for name, form in plan.items()}
+            blueprint.manifest.draft_cost = _draft_cost(blueprint, plan)
             write_manifest(folder, blueprint.manifest)
     except OSError as error:
         raise EdgewrightError(
             f"cannot write {output}: {error.strerror or error}; check the space and the permissions"
         ) from error
     return Bundle(output, blueprint.manifest)
+
+
+def _draft_cost(blueprint: Blueprint, plan: Plan) -> float:
+    """Fixed at export, not timed at run time: drafts that depended on a clock would make results unrepeatable."""
+    products = [
+        (step.weight, plan[step.weight.name]) for step in blueprint.graphs[-1].steps if isinstance(step, Product)
+    ]
+    costs = [(form.cost_of(*weight.shape), form.token_cost) for weight, form in products]
+    return round(sum(cost * share for cost, share in costs) / (sum(cost for cost, _ in costs) or 1), 3)

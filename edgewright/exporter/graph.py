@@ -10,6 +10,8 @@ import numpy as np
 
 from edgewright.exporter.weights import Weight
 
+FLOAT32, INT32 = 1, 6  # ONNX's numbers for the types
+
 
 @dataclass(eq=False)
 class Value:

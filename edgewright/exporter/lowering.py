@@ -4,12 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from edgewright.exporter.graph import Graph, Lookup, Op, Product, Value, ints
+from edgewright.exporter.graph import FLOAT32, Graph, Lookup, Op, Product, Value, ints
 from edgewright.exporter.weights import Weight
 from edgewright.quantize.outliers import rotation
 from edgewright.quantize.rounding import Rounded
-
-FLOAT32 = 1  # ONNX's number for the type
 
 Matrices = Callable[[Weight], Rounded | None]  # None leaves a matrix as floats
 
@@ -44,7 +42,7 @@ def _to_basis(x: Value, rounded: Rounded) -> Value:
 
 
 def _rotated(x: Value, matrix: np.ndarray) -> Value:
-    return x.reshape(0, -1, len(matrix)).op("MatMul", matrix).op("Reshape", x.op("Shape"))
+    return x.reshape(0, 0, -1, len(matrix)).op("MatMul", matrix).reshape(0, 0, -1)
 
 
 def _integer_product(x: Value, rounded: Rounded, tied: bool) -> Value:

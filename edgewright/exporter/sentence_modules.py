@@ -8,27 +8,26 @@ import numpy as np
 from edgewright.errors import EdgewrightError, unknown
 from edgewright.exporter.checkpoint import Checkpoint
 from edgewright.exporter.config import Config
-from edgewright.exporter.graph import Value, ints
+from edgewright.exporter.graph import FLOAT32, Value, ints
 from edgewright.exporter.layers import ACTIVATIONS, Function, Linear, chain
 from edgewright.exporter.weights import Weights
 
 
-def _over_tokens(reduction: str, x: Value) -> Value:
-    """Along the last axis, where the order of summing is the same for any number of texts."""
-    return x.op("Transpose", perm=[0, 2, 1]).op(reduction, ints(-1)).reshape(0, 1, -1)
+def _sum(x: Value) -> Value:
+    """Token by token. ReduceSum would add in an order that depends on the number of texts."""
+    return x.op("CumSum", np.int64(1)).op("Gather", ints(-1), axis=1)
 
 
-def _mean_by_root(x: Value) -> Value:
-    length = x.op("Shape").op("Gather", np.int64(1)).op("Cast", to=1)
-    return _over_tokens("ReduceSum", x).op("Div", length.op("Sqrt"))
+def _length(x: Value) -> Value:
+    return x.op("Shape", start=1, end=2).op("Cast", to=FLOAT32)
 
 
 # Each mode under its newer name, with its older key. Several modes are joined in this order.
 _POOLINGS: dict[str, tuple[str, Function]] = {
     "cls": ("cls_token", lambda x: x.op("Gather", ints(0), axis=1)),
     "max": ("max_tokens", lambda x: x.op("ReduceMax", ints(1))),
-    "mean": ("mean_tokens", lambda x: _over_tokens("ReduceMean", x)),
-    "mean_sqrt_len_tokens": ("mean_sqrt_len_tokens", _mean_by_root),
+    "mean": ("mean_tokens", lambda x: _sum(x).op("Div", _length(x))),
+    "mean_sqrt_len_tokens": ("mean_sqrt_len_tokens", lambda x: _sum(x).op("Div", _length(x).op("Sqrt"))),
     "lasttoken": ("lasttoken", lambda x: x.op("Gather", ints(-1), axis=1)),
 }
 _DENSE_ACTIVATIONS = {"identity": chain(), **ACTIVATIONS}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgewright.exporter.graph import Graph, Value, ints
+from edgewright.exporter.graph import INT32, Graph, Value, ints
 from edgewright.exporter.layers import Function
 from edgewright.exporter.positions import RelativeBias, Rotary
 
@@ -68,7 +68,7 @@ class WholeTokens(Tokens):
 
     @cached_property
     def key_positions(self) -> Value:
-        return self._count_to(self.ids.op("Shape").op("Gather", np.int64(1)).op("Cast", to=6))
+        return self._count_to(self.ids.op("Shape").op("Gather", np.int64(1)).op("Cast", to=INT32))
 
     @cached_property
     def positions(self) -> Value:

@@ -11,6 +11,7 @@ class Form:
     name: str
     product: Literal["integer", "blocks", "float"]
     cost: float  # time and bytes for each weight, against those of the plain 8-bit form
+    token_cost: float  # the time of one more token in a product, against that of a lone token
     bits: int = 8
     block: int = 0  # inputs that share a scale; 0 for all of them
     rotated: bool = False
@@ -20,11 +21,11 @@ class Form:
         return inputs * (outputs * self.cost + 2 * ROTATION * self.rotated)
 
 
-INT4 = Form("int4", "blocks", 0.56, bits=4, block=32, compensated=True)
-INT8 = Form("int8", "integer", 1.0)
-INT8_ROTATED = Form("int8-rotated", "integer", 1.0, rotated=True)
-INT8_BLOCKS = Form("int8-blocks", "blocks", 2.0, block=32, rotated=True)
-FLOAT = Form("float", "float", 4.0, bits=32)
+INT4 = Form("int4", "blocks", 0.56, 0.45, bits=4, block=32, rotated=True, compensated=True)
+INT8 = Form("int8", "integer", 1.0, 0.12)
+INT8_ROTATED = Form("int8-rotated", "integer", 1.0, 0.12, rotated=True)
+INT8_BLOCKS = Form("int8-blocks", "blocks", 2.0, 0.4, block=32, rotated=True)
+FLOAT = Form("float", "float", 4.0, 0.08, bits=32)
 
 # From the fastest to the most exact. Every ladder ends in float, so every budget can be met.
 LADDERS = {

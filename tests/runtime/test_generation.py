@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from edgewright import EdgewrightError, load
 from edgewright.runtime import model as model_module
 from edgewright.runtime.generation.cache import Cache
+from edgewright.runtime.generation.drafts import Drafter
 from edgewright.runtime.generation.options import Options
 from edgewright.runtime.generation.sampling import candidates, top
 from tests import oracle
@@ -154,6 +155,38 @@ def test_a_continued_prompt_pays_only_for_its_new_tokens(saved, passes):
     passes.clear()
     assert model.generate([longer], max_new_tokens=1) == oracle.generate(checkpoint.model, [longer], max_new_tokens=1)
     assert passes == [(1, 4)]
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2", "t5"])
+@pytest.mark.parametrize("arguments", [{}, {"temperature": 0.04, "seed": 3}, {"repetition_penalty": 1.02}])
+def test_drafts_save_passes_and_change_no_token(saved, passes, name, arguments):
+    """With a seed, samples are the very same as without drafts, and so is their distribution."""
+    model, arguments = load(saved(name).bundle()), {**arguments, "max_new_tokens": 120, "eos_token_id": []}
+    plain = [model.generate([prompt], speculate=False, **arguments) for prompt in PROMPTS]
+    assert len(passes) == 120 * len(PROMPTS)
+    passes.clear()
+    assert [model.generate([prompt], **arguments) for prompt in PROMPTS] == plain
+    assert len(passes) < 110 * len(PROMPTS)
+
+
+def test_right_drafts_never_overshoot_a_limit_or_a_stop(decoder, monkeypatch, passes):
+    prompt, arguments = PROMPTS[0], {"no_repeat_ngram_size": 1, "suppress_tokens": list(range(260))}
+    (plain,) = decoder.generate([prompt], max_new_tokens=30, speculate=False, **arguments)
+    monkeypatch.setattr(Drafter, "propose", lambda _, tokens, most: plain[len(tokens) - len(prompt) :][: min(most, 7)])
+    for count in range(4, 20):
+        stop = decoder.tokenizer.decode(plain[count - 4 : count])
+        for limit in ({"max_new_tokens": count}, {"eos_token_id": plain[count - 1]}, {"stop_strings": stop}):
+            passes.clear()
+            assert list(decoder.stream(prompt, **arguments, **limit)) == plain[:count]
+            assert len(passes) <= 4
+
+
+def test_drafts_stop_when_they_keep_failing():
+    noise = np.random.default_rng(0).integers(0, 40, 600).tolist()
+    drafter = Drafter(noise[:10], cost=0.12)
+    drafts = [drafter.propose(noise[:end], 7) for end in range(10, 600)]
+    assert sum(map(len, drafts[200:])) < 20
+    assert Drafter([1, 2, 3, 4, 5, 6, 1, 2, 3], 0.12).propose([1, 2, 3, 4, 5, 6, 1, 2, 3], 2) == [4, 5]
 
 
 def test_a_batch_reads_a_shared_opening_once(decoder, passes):

@@ -52,6 +52,7 @@ class Cache:
 
     def __init__(self, session: Session, manifest: Manifest, slots: int, beams: int) -> None:
         self.slots, self.beams = slots, beams
+        self.draft_cost = manifest.draft_cost
         self.tokens: list[list[int]] = [[] for _ in range(slots * beams)]  # what each row holds
         self._session, self._manifest = session, manifest
         tensors, heads, size = (manifest.cache[key] for key in ("tensors", "heads", "head_size"))

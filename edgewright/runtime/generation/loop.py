@@ -37,7 +37,8 @@ def _admit(cache: Cache, slot: int, search: Search, encode: Encode) -> Search:
     """Fill a slot with a search's prompt, but for the end, which the next step feeds."""
     row, prompt = slot * cache.beams, search.rows[0]
     if search.source is None:
-        lengths = [shared_prefix(tokens, prompt[:-1]) for tokens in cache.tokens]
+        # Attention rounds a lone token differently from several, so leaving two makes a repeated call repeat.
+        lengths = [shared_prefix(tokens, prompt[:-2]) for tokens in cache.tokens]
         cache.copy(lengths.index(max(lengths)), row, max(lengths))
     else:
         cache.set_source(slot, encode(search.source))
@@ -50,10 +51,20 @@ def _admit(cache: Cache, slot: int, search: Search, encode: Encode) -> Search:
 
 
 def _step(cache: Cache, active: list[Search]) -> None:
+    """One pass of the decoder: a token for every row, or a token and its drafts for a lone one."""
     rows = [tokens for search in active for tokens in search.rows]
-    logits = cache.extend(0, [tokens[len(cached) :] for tokens, cached in zip(rows, cache.tokens, strict=False)])
+    draft = active[0].draft(cache.draft_cost) if len(rows) == 1 else []
+    chunks = [tokens[len(cached) :] + draft for tokens, cached in zip(rows, cache.tokens, strict=False)]
+    logits = cache.extend(0, chunks, keep=len(draft) + 1)
     for slot, search in enumerate(active):
         first = slot * cache.beams
         for beam, parent in enumerate(search.advance(logits[first : first + cache.beams, 0])):
             if parent != beam:
                 cache.copy(first + parent, first + beam)
+    if draft:
+        (search,), (tokens,) = active, rows
+        for at, guess in enumerate(draft, 1):
+            if search.done or tokens[-1] != guess:
+                break
+            search.advance(logits[:, at])
+        del cache.tokens[0][len(tokens) - 1 :]

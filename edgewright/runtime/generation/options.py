@@ -46,6 +46,7 @@ class Options:
     decoder_start_token_id: int | None = None
     forced_bos_token_id: int | None = None
     forced_eos_token_id: Sequence[int] = ()
+    speculate: bool = True
 
     @classmethod
     def resolve(cls, defaults: Mapping[str, Any], arguments: Mapping[str, Any], vocabulary: int) -> "Options":
@@ -84,7 +85,7 @@ def _checked(name: str, value: Any, vocabulary: int) -> Any:
         low, high = _RANGES[name]
         if not isinstance(value, Real) or not low <= float(value) <= high or math.isinf(value):
             raise EdgewrightError(f"{name} must be a number from {low} to {high}, not {value!r}")
-    elif name in ("do_sample", "early_stopping"):
+    elif name in ("do_sample", "early_stopping", "speculate"):
         if value not in (True, False) and (name, value) != ("early_stopping", "never"):
             raise EdgewrightError(f"{name} must be True or False, not {value!r}")
     elif name == "stop_strings":

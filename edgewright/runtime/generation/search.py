@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgewright.errors import EdgewrightError
+from edgewright.runtime.generation.drafts import Drafter
 from edgewright.runtime.generation.rules import Rules
 from edgewright.runtime.generation.sampling import sample
 from edgewright.runtime.session import not_finite
@@ -20,6 +21,7 @@ class Search:
         self.rows = [list(prompt) for _ in range(rules.options.num_beams)]
         self.done = len(prompt) >= rules.max_length
         self._draw = draw
+        self._drafter: Drafter | None = None
         self._random: np.random.Generator | None = None
 
     @property
@@ -42,6 +44,14 @@ class Search:
         tokens.append(sample(scores, self.rules.options, self.random) if self.rules.options.samples else token)
         self.done = self.rules.finished(tokens)
         return (0,)
+
+    def draft(self, cost: float) -> list[int]:
+        """Guesses at the next tokens. Checking one costs `cost` of a pass."""
+        (tokens,) = self.rows
+        if not self.rules.options.speculate or len(tokens) == self.rules.prompt_length:  # the first token never waits
+            return []
+        self._drafter = self._drafter or Drafter([*(self.source or ()), *tokens], cost)
+        return self._drafter.propose(tokens, self.rules.max_length - len(tokens) - 1)
 
     def results(self) -> list[list[int]]:
         """The new tokens of each sequence to return, best first."""
