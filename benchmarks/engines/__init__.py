@@ -1,0 +1,1 @@
+"""One module a runtime. Each runs in that runtime's own environment, behind benchmarks/worker.py."""

@@ -1,0 +1,163 @@
+"""Times Edgewright beside its peers, interleaved, and prints a Markdown table.
+
+python -m benchmarks.speed [--data DIR] [--only WORD]... [--rounds N] [--json FILE] [--chart FILE.svg]
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks import works
+from benchmarks.chart import chart
+from benchmarks.inputs import Inputs
+from benchmarks.peers import HOME, Worker
+
+SMALL, LARGER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
+ENCODERS = {  # with the task, and the texts in a round
+    "sentence-transformers/all-MiniLM-L6-v2": ("sentence-embedding", 850),
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": ("text-classification", 300),
+    "google-bert/bert-base-uncased": ("sentence-embedding", 150),
+}
+
+
+def cases(inputs):
+    """Yield a name, a work, and its (runtime, precision) pairs with Edgewright's first."""
+
+    def at(precision, *peers):
+        return [(runtime, precision) for runtime in ("Edgewright", *peers)]
+
+    peers = ("Edgewright, no drafts", "llama.cpp", "OpenVINO")
+    yield "stream int8", works.Stream(SMALL, inputs), at("int8", *peers, "CTranslate2", "optimum")
+    yield "stream int4", works.Stream(SMALL, inputs), at("int4", *peers, "onnxruntime-genai")
+    for precision in ("int8", "int4"):
+        yield f"stream {precision}", works.Stream(LARGER, inputs), at(precision, "llama.cpp")
+    for length in (128, 1024):
+        yield f"prefill {length}", works.Prefill(SMALL, inputs, length), at("int8", "OpenVINO", "llama.cpp")
+    yield "64 prompts", works.Batch(SMALL, inputs), at("int8", "OpenVINO", "llama.cpp")
+    for model, (task, count) in ENCODERS.items():
+        yield (
+            "many texts",
+            works.Encode(model, inputs, task, count),
+            [*at("int8", "OpenVINO", "optimum"), ("OpenVINO", "default")],
+        )
+        yield "one text", works.EncodeOne(model, inputs, task, 60), at("int8", "optimum")
+    for model, count in (("google-t5/t5-small", 16), ("google/flan-t5-base", 6)):
+        yield "one sentence", works.Translate(model, inputs, 1, count), at("int8", "CTranslate2")
+        yield "4 beams", works.Translate(model, inputs, 4, 64), at("int8", "CTranslate2")
+
+
+def compare(work, runtimes, rounds, judged):
+    """A row for each runtime. They take turns within each round, and the order moves on from round to round."""
+    workers = [Worker(*runtime, work.model, work.task).converted() for runtime in runtimes]
+    rates = {worker: [] for worker in workers}
+    with ExitStack() as stack:
+        for worker in workers:
+            stack.enter_context(worker).call("open")
+            work.warm_up(worker)
+        for number in range(rounds):
+            for worker in (workers * 2)[number % len(workers) :][: len(workers)]:
+                time.sleep(0.3)  # until the last one's threads stop spinning
+                rates[worker].append(work.rates(worker, number))
+        rows = [
+            {"runtime": w.label, "rates": rates[w], "unit": work.unit, "megabytes": w.peak_megabytes()} for w in workers
+        ]
+        if judged:
+            with Worker("Edgewright", "fp32", work.model, work.task).converted() as reference:
+                reference.call("open")
+                exact = work.outputs(reference)
+            for row, worker in zip(rows, workers, strict=True):
+                row["fidelity"] = work.fidelity(exact, work.outputs(worker))
+    return rows
+
+
+def cold(method, rounds, inputs):
+    """Edgewright and optimum from the start of a process: to the first token, or to the end of an export."""
+    folder = HOME / "models/timed" if method == "export" else None
+    workers = [Worker(runtime, "int8", SMALL, "text-generation", folder) for runtime in ("Edgewright", "optimum")]
+    rows = [{"runtime": worker.label, "rates": [], "unit": "s"} for worker in workers]
+    prompt = works.Work(SMALL, inputs).chat(inputs.prompts[0][:80])
+    for _ in range(rounds):
+        for row, worker in zip(rows, workers, strict=True):
+            if method == "export":
+                seconds, row["megabytes"] = worker.convert()
+            else:
+                worker.converted()
+                start = time.perf_counter()
+                with worker:
+                    worker.call("open")
+                    worker.call("stream", prompt, 1)
+                    seconds, row["megabytes"] = time.perf_counter() - start, worker.peak_megabytes()
+            row["rates"].append({"": 1 / seconds})
+    return rows
+
+
+def ratios(ours, theirs, part=""):
+    return [a[part] / b[part] for a, b in zip(ours["rates"], theirs["rates"], strict=True) if part in a and part in b]
+
+
+def spread(values, digits):
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f}–{max(values):.{digits}f})"
+
+
+def report(name, rows):
+    for row in rows:
+        values = [1 / rates[""] if row["unit"] == "s" else rates[""] for rates in row["rates"]]
+        speed = f"{spread(values, 0 if min(values) > 30 else 1 if min(values) > 3 else 2)} {row['unit']}"
+        fidelity = ", ".join(f"{figure} {value:.4f}" for figure, value in row.get("fidelity", {}).items())
+        ratio = "" if row is rows[0] else spread(ratios(rows[0], row), 2)
+        cells = (name if row is rows[0] else "", row["runtime"], speed, ratio, fidelity, f"{row['megabytes']:.0f}")
+        print(f"| {' | '.join(cells)} |")
+    if "no drafts" in rows[1]["runtime"]:
+        parts = sorted({part for rates in rows[0]["rates"] for part in rates} - {""})
+        gains = ", ".join(
+            f"{part} {statistics.median(found):.2f}" for part in parts if (found := ratios(*rows[:2], part))
+        )
+        print(f"| | gain from drafts: {gains} | | | | |")
+    sys.stdout.flush()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", type=Path, help="a data folder (see benchmarks/inputs.py); default: built-in text")
+    parser.add_argument("--only", action="append", help="run the cases whose names hold this")
+    parser.add_argument("--without", action="append", default=[], help="leave out this runtime")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-fidelity", action="store_true")
+    parser.add_argument("--json", type=Path, default=HOME / "speed.json", help="results are added to this file")
+    parser.add_argument("--chart", type=Path, default=HOME / "speed.svg")
+    options = parser.parse_args()
+    inputs, results = Inputs(options.data), json.loads(options.json.read_bytes()) if options.json.exists() else {}
+
+    def record(name, measure, *arguments):
+        if not options.only or any(word in name for word in options.only):
+            results[name] = measure(*arguments)
+            report(name, results[name])
+            options.json.write_text(json.dumps(results))
+
+    print(
+        "| Work | Runtime | Median (range) | Edgewright's speed against it | Against float | Peak MB |\n"
+        + "|---" * 6
+        + "|"
+    )
+    for name, work, runtimes in cases(inputs):
+        judged = type(work) in (works.Stream, works.Encode) or name == "one sentence"
+        kept = [runtime for runtime in runtimes if runtime[0] not in options.without]
+        record(
+            f"{name}, {work.model.partition('/')[2]}",
+            compare,
+            work,
+            kept,
+            options.rounds,
+            judged and not options.no_fidelity,
+        )
+    record("start to first token", cold, "start", options.rounds, inputs)
+    record("export", cold, "export", 1, inputs)
+    options.chart.write_text(chart(results), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
