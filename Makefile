@@ -27,7 +27,7 @@ bench: .venv/.test
 	touch $@
 
 .venv/.test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e ".[cpu,export,test]"
+	$(BIN)/pip install -q -e ".[cpu,export,schema,test]"
 	touch $@
 
 $(BIN)/pip:

@@ -12,7 +12,7 @@ from edgewright.progress import Progress, silent
 from edgewright.runtime.model import Model
 from edgewright.runtime.pipelines import open_pipeline
 from edgewright.runtime.pipelines.base import Pipeline
-from edgewright.tasks import DEFAULT_MODELS, canonical
+from edgewright.tasks import default_model
 
 Location = str | os.PathLike[str]
 
@@ -61,8 +61,8 @@ def load(bundle: Location, threads: int | None = None) -> Model:
 
 def pipeline(
     task: str | None = None,
-    model: Location | None = None,
-    tokenizer: Location | None = None,
+    model: Any = None,
+    tokenizer: Any = None,
     precision: str | None = None,
     device: str | int | None = None,
     threads: int | None = None,
@@ -73,12 +73,12 @@ def pipeline(
 ) -> Pipeline:
     """A callable for `task`, as transformers.pipeline gives. Further arguments become the defaults of its calls.
 
-    `model` is a bundle, a hub id or a checkpoint folder. Anything but a bundle is exported once, into a cache.
+    `model` is a bundle, a hub id, a checkpoint folder or a loaded transformers object. Anything but a bundle is
+    exported once, into a cache. `tokenizer` is any of the last three.
     """
     if model is None:
-        if task is None:
-            raise EdgewrightError("pipeline() needs a task, a model or both")
-        model = DEFAULT_MODELS[canonical(task)]
+        model = default_model(task, defaults.get("src_lang"), defaults.get("tgt_lang"))
+    model, tokenizer = _on_disk(model, tokenizer)
     device = "cpu" if device == -1 else device if device is None or isinstance(device, str) else f"cuda:{device}"
     if not is_bundle(_location(model)):
         with _export_extra(f"{model} is not a bundle, and exporting it"):
@@ -101,6 +101,22 @@ def pipeline(
                 f"the {name} of the bundle {model} is fixed, and is not {wanted}; export it again with that"
             )
     return open_pipeline(bundle, task, threads, defaults)
+
+
+def _on_disk(model: Any, tokenizer: Any) -> tuple[Location, Location | None]:
+    """Loaded transformers objects become folders. A model's tokenizer is by default the one from where it came."""
+    loaded = [hasattr(value, "save_pretrained") for value in (model, tokenizer)]
+    if any(loaded):
+        with _export_extra("using a loaded model or tokenizer"):
+            from edgewright.exporter.cache import saved_copy
+
+        if loaded[0] and tokenizer is None and not hasattr(model, "tokenizer"):
+            tokenizer = getattr(model, "name_or_path", None) or None
+        model, tokenizer = (
+            saved_copy(value) if is_loaded else value
+            for value, is_loaded in zip((model, tokenizer), loaded, strict=True)
+        )
+    return _location(model), None if tokenizer is None else _location(tokenizer)
 
 
 def _location(value: object) -> Location:

@@ -101,7 +101,9 @@ def run(
     ):
         _print_stream(pipe, pipe.read_row(texts[0], raw)[0])
         return
-    rows = [Row(f"text {number}", text) for number, text in enumerate(texts, 1)] or read_rows(file or "-")
+    rows = [
+        Row(f"text {number}", text) for number, text in enumerate(pipe.read_words(texts) if texts else (), 1)
+    ] or read_rows(file or "-")
     with terminal.progress_bar(enabled=not texts and not sys.stdout.isatty()) as progress:
         for done, result in enumerate(results_for(pipe, rows, raw), 1):
             click.echo(terminal.as_json(result) if as_json else terminal.as_text(result))

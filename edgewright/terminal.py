@@ -62,11 +62,19 @@ def as_json(value: Any) -> str:
 def as_text(result: Any) -> str:
     """One input's result, for a person or a shell pipe."""
     if isinstance(result, np.ndarray):
-        return " ".join(f"{value:.6g}" for value in result.tolist())
+        return as_text(result.tolist())
     if isinstance(result, list):
-        return "\n".join(map(as_text, result))
+        return (
+            " ".join(f"{value:.6g}" for value in result)
+            if result and isinstance(result[0], float)
+            else "\n".join(map(as_text, result))
+        )
     if lost := result.get("unreadable"):
         click.echo(f"warning: the model cannot read: {' '.join(lost)}", err=True)
+    if "labels" in result:
+        return as_text(
+            [{"label": label, "score": score} for label, score in zip(result["labels"], result["scores"], strict=True)]
+        )
     shown = (value for key, value in result.items() if key != "unreadable")
     return "\t".join(f"{value:.5f}" if isinstance(value, float) else str(value) for value in shown)
 

@@ -1,5 +1,6 @@
 """Tiny random checkpoints, written by save_pretrained, with small tokenizers trained on the spot."""
 
+import copy
 import functools
 from importlib import resources
 
@@ -16,6 +17,11 @@ _IDS = {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 1, "eos_tok
 _BERT = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_hidden_layers": 2}
 _LLAMA = {**_BERT, "hidden_size": 64, "num_key_value_heads": 2, "max_position_embeddings": 1024}
 _T5 = {"d_model": 32, "d_ff": 48, "d_kv": 16, "num_heads": 3, "num_layers": 2, "decoder_start_token_id": 0}
+_BART = {
+    **{"d_model": 32, "max_position_embeddings": 300, "decoder_start_token_id": 2, "forced_eos_token_id": 2},
+    **{"encoder_layers": 2, "encoder_attention_heads": 2, "encoder_ffn_dim": 40},
+    **{"decoder_layers": 2, "decoder_attention_heads": 4, "decoder_ffn_dim": 48},
+}
 _LLAMA3 = {"factor": 4.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
 
 # A name is a model_type, with any variant after a colon.
@@ -23,6 +29,16 @@ ENCODERS = {
     "bert": {**_BERT, "max_position_embeddings": 64},
     "bert:relu": {**_BERT, "hidden_act": "relu", "layer_norm_eps": 0.1},
     "distilbert": {"dim": 32, "hidden_dim": 48, "n_heads": 4, "n_layers": 2, "max_position_embeddings": 64},
+    "electra": {**_BERT, "embedding_size": 16},
+    "modernbert": {**_BERT, "num_hidden_layers": 4, "local_attention": 6, "cls_token_id": 1, "sep_token_id": 2},
+    "modernbert:biased": {
+        **_BERT,
+        **dict.fromkeys(("norm_bias", "attention_bias", "mlp_bias", "classifier_bias"), True),
+        **{"classifier_pooling": "mean", "local_attention": 8, "cls_token_id": 1, "sep_token_id": 2},
+    },
+    "mpnet": {**_BERT, "pad_token_id": 1},
+    "roberta": {**_BERT, "type_vocab_size": 1},
+    "xlm-roberta": {**_BERT, "max_position_embeddings": 66},
 }
 DECODERS = {
     "llama": {**_LLAMA, "tie_word_embeddings": True},
@@ -33,6 +49,23 @@ DECODERS = {
         **_LLAMA,
         "rope_parameters": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256},
     },
+    "mistral": {**_LLAMA, "sliding_window": 9},
+    "mistral:no-window": {**_LLAMA, "sliding_window": None},
+    "qwen2": {**_LLAMA, "use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1},
+    "qwen3": {**_LLAMA, "head_dim": 24, "tie_word_embeddings": True},
+    "gemma3_text": {
+        **_LLAMA,
+        **{"head_dim": 16, "sliding_window": 9, "sliding_window_pattern": 2, "query_pre_attn_scalar": 20},
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    },
+    "phi3": {**_LLAMA, "sliding_window": 9},
+    "phi3:longrope": {
+        **_LLAMA,
+        **{"original_max_position_embeddings": 24, "partial_rotary_factor": 0.75},
+        "rope_scaling": {"type": "longrope", "short_factor": [1.0, 1.1, 1.2] * 2, "long_factor": [2.0, 5.0, 9.0] * 2},
+    },
+    "glm": {**_LLAMA, "head_dim": 16},
+    "glm4": {**_LLAMA, "head_dim": 24, "attention_bias": False},
     "gpt2": {"n_embd": 32, "n_head": 4, "n_layer": 2, "n_positions": 400},
     "gpt2:scaled": {"n_embd": 36, "n_head": 3, "n_layer": 2, "n_inner": 50, "scale_attn_by_inverse_layer_idx": True},
 }
@@ -47,6 +80,11 @@ ENCODER_DECODERS = {
         "num_decoder_layers": 2,
         "relative_attention_max_distance": 20,
     },
+    "mt5": _T5,
+    "bart": _BART,
+    "mbart": {**_BART, "scale_embedding": True},
+    "marian": {**_BART, "scale_embedding": True, "activation_function": "swish", "decoder_start_token_id": 0},
+    "m2m_100": {**_BART, "pad_token_id": 1},
 }
 CONFIGS = ENCODERS | DECODERS | ENCODER_DECODERS
 
@@ -76,26 +114,32 @@ def byte_tokenizer(ends_with_eos=False):
 
 
 @functools.cache
-def word_tokenizer():
-    special = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]"]
+def word_tokenizer(pad_id=0, token_types=True):
+    special = ["[CLS]", "[SEP]", "[UNK]", "[MASK]"]
+    special.insert(pad_id, "[PAD]")
     letters = "abcdefghijklmnopqrstuvwxyz0123456789"
     words = sorted({word.lower() for line in _corpus() for word in line.split() if word.isascii() and word.isalpha()})
     pieces = [*special, *letters, *(f"##{c}" for c in letters), *".,!?'。，我用在北京拍照你他是谁住上海王小明", *words]
     vocabulary = {piece: index for index, piece in enumerate([*dict.fromkeys(pieces)][:VOCABULARY])}
     backend = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
     backend.normalizer, backend.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
-    backend.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
+    backend.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1 - pad_id))
     backend.decoder = decoders.WordPiece()
-    names = dict(zip(["pad_token", "cls_token", "sep_token", "unk_token", "mask_token"], special, strict=True))
-    inputs = ["input_ids", "token_type_ids", "attention_mask"]
+    names = {f"{token[1:-1].lower()}_token": token for token in special}
+    inputs = ["input_ids", "attention_mask", *["token_type_ids"] * token_types]
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **names)
 
 
 def build(name, head=None, **changes):
     """A model with every parameter random, norms and biases included, and its tokenizer."""
-    config = transformers.AutoConfig.for_model(name.partition(":")[0], **{**_IDS, **CONFIGS[name], **changes})
+    config = transformers.AutoConfig.for_model(
+        name.partition(":")[0], **copy.deepcopy({**_IDS, **CONFIGS[name], **changes})
+    )
     if name in ENCODERS:
-        usual, tokenizer = "ForSequenceClassification", word_tokenizer()
+        usual, tokenizer = (
+            "ForSequenceClassification",
+            word_tokenizer(config.pad_token_id, config.model_type in ("bert", "electra")),
+        )
     elif name in DECODERS:
         usual, tokenizer = "ForCausalLM", byte_tokenizer()
     else:
@@ -104,8 +148,12 @@ def build(name, head=None, **changes):
     model = kind.from_config(config, attn_implementation="eager").eval()
     torch.manual_seed(0)
     for key, parameter in model.named_parameters():
+        if config.model_type == "marian" and "embed_positions" in key:
+            continue  # sinusoids, which are not saved
         if parameter.ndim > 1:
             parameter.data.normal_(0, 1.2 * parameter.shape[-1] ** -0.5)
         else:
             parameter.data.normal_(float(key.endswith("weight")), 0.2)
+    if hasattr(model, "final_logits_bias"):
+        model.final_logits_bias.normal_(0, 0.2)
     return model, tokenizer

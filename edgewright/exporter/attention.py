@@ -6,9 +6,8 @@ import numpy as np
 
 from edgewright.errors import EdgewrightError
 from edgewright.exporter.graph import Value
-from edgewright.exporter.layers import Linear
-from edgewright.exporter.positions import RelativeBias, Rotary
-from edgewright.exporter.sequences import CachedTokens, Heads, Tokens
+from edgewright.exporter.layers import Linear, Norm
+from edgewright.exporter.sequences import Heads, Tokens
 
 
 @dataclass
@@ -16,50 +15,60 @@ class Attention:
     qkv: Linear  # queries, keys and values side by side
     out: Linear
     heads: Heads
-    rotary: Rotary | None = None
-    bias: RelativeBias | None = None
+    norms: tuple[Norm, Norm] | None = None  # RMS norms for each head of the queries and of the keys
 
     def __post_init__(self) -> None:
         if self.heads.count % self.heads.shared:
             raise EdgewrightError(f"config.json gives {self.heads.count} heads for {self.heads.shared} key-value heads")
 
     def __call__(self, x: Value, tokens: Tokens) -> Value:
-        fitted = self._widened(16 if self.rotary else 8) if isinstance(tokens, CachedTokens) else self
-        return fitted.out(tokens.attend(fitted.qkv(x), fitted.heads, fitted.rotary, self.bias))
+        fitted = self._rearranged(tokens.head_multiple(self.heads))
+        heads, parts = fitted.heads, [fitted.qkv(x)]
+        if fitted.norms:
+            parts = heads.split(parts[0])
+            for index, norm in enumerate(fitted.norms):
+                parts[index] = norm(parts[index].reshape(0, 0, -1, heads.size)).reshape(0, 0, -1)
+        return fitted.out(tokens.attend(parts, heads))
 
-    def _widened(self, multiple: int) -> "Attention":
-        """The same function, with heads padded by zeros to a size that the caching operator accepts."""
-        size = self.heads.size
-        extra = -size % multiple
-        if not extra:
-            return self
-        halves = 2 if self.rotary else 1  # rotation pairs a head's two halves, so each is padded alone
+    def _rearranged(self, multiple: int) -> "Attention":
+        """The same function in the one layout that the operators take.
 
-        def padded(rows: np.ndarray) -> np.ndarray:
-            parts = rows.reshape(-1, size // halves, *rows.shape[1:])
-            return np.pad(parts, [(0, 0), (0, extra // halves), *[(0, 0)] * (rows.ndim - 1)]).reshape(
-                -1, *rows.shape[1:]
-            )
+        There a head's size is a `multiple`, and rotation pairs all of its first half with its second. Dimensions are
+        reordered and padded with zeros to get there; those that do not rotate get a frequency of zero.
+        """
+        size, rotary = self.heads.size, self.heads.rotary
+        wider = size + -size % multiple
+        layout = (
+            rotary.layout(size, wider) if rotary else np.minimum(np.arange(wider), size)
+        )  # `size` stands for a zero
+        heads = replace(self.heads, size=wider, rotary=rotary and rotary.covering(wider))
+        if np.array_equal(layout, np.arange(size)):
+            return replace(self, heads=heads)
 
-        (outputs, width), inner = self.qkv.weight.shape, self.heads.count * (size + extra)
-        outputs = outputs // size * (size + extra)
+        def moved(rows: np.ndarray) -> np.ndarray:
+            by_head = rows.reshape(-1, size, *rows.shape[1:])
+            return np.concatenate([by_head, 0 * by_head[:, :1]], axis=1)[:, layout].reshape(-1, *rows.shape[1:])
+
+        def norm(old: Norm) -> Norm:  # the zeros lower the mean square
+            weight = old.weight.map(lambda weight: moved(weight) * (size / wider) ** 0.5, (wider,))
+            return replace(old, weight=weight, epsilon=old.epsilon * size / wider)
+
+        (outputs, width), qkv = self.qkv.weight.shape, self.qkv
+        outputs = outputs // size * wider
         return Attention(
-            Linear(
-                self.qkv.weight.map(padded, (outputs, width)), self.qkv.bias and self.qkv.bias.map(padded, (outputs,))
-            ),
-            Linear(self.out.weight.map(lambda weight: padded(weight.T).T, (width, inner)), self.out.bias),
-            replace(self.heads, size=size + extra),
-            self.rotary and replace(self.rotary, frequencies=self.rotary.frequencies + (0.0,) * (extra // 2)),
+            Linear(qkv.weight.map(moved, (outputs, width)), qkv.bias and qkv.bias.map(moved, (outputs,))),
+            Linear(self.out.weight.map(lambda weight: moved(weight.T).T, (width, heads.count * wider)), self.out.bias),
+            heads,
+            self.norms and (norm(self.norms[0]), norm(self.norms[1])),
         )
 
 
 @dataclass
 class CrossAttention:
     query: Linear
-    key_value: Linear  # runs in the encoder's graph, once a request
+    key_value: Linear  # runs with the encoder, once a request
     out: Linear
     heads: Heads
 
     def __call__(self, x: Value, tokens: Tokens) -> Value:
-        assert isinstance(tokens, CachedTokens)
         return self.out(tokens.attend_to_source(self.query(x), self.key_value, self.heads))

@@ -5,21 +5,20 @@ from functools import cached_property
 
 from edgewright.bundle import Manifest
 from edgewright.errors import EdgewrightError
+from edgewright.exporter.adapter import open_weights
 from edgewright.exporter.checkpoint import Checkpoint
 from edgewright.exporter.config import Config
-from edgewright.exporter.generation import generation_defaults, task_defaults
 from edgewright.exporter.graph import Graph, Lookup, Product, Step
-from edgewright.exporter.layers import Architecture, Function, Stack
 from edgewright.exporter.models import FAMILIES
-from edgewright.exporter.sentence_modules import read_modules
-from edgewright.exporter.sequences import CachedTokens, WholeTokens
+from edgewright.exporter.models.family import Family
+from edgewright.exporter.task_graphs import EMBEDDING_TASKS, generating_graphs, reading_graph
 from edgewright.exporter.tokenizer import read_tokenizer
-from edgewright.exporter.weights import Weight, Weights
+from edgewright.exporter.weights import Weight
 from edgewright.quantize.forms import Form, ladder
 from edgewright.runtime.tokenizer import Tokenizer
-from edgewright.tasks import canonical
+from edgewright.tasks import SERVED_BY, canonical
 
-_TASKS_BY_CLASS = {
+_HEADS_BY_CLASS = {
     "ForSequenceClassification": "text-classification",
     "ForTokenClassification": "token-classification",
     "ForQuestionAnswering": "question-answering",
@@ -63,93 +62,61 @@ class Blueprint:
 
 def read_blueprint(checkpoint: Checkpoint, task: str | None, precision: str, device: str) -> Blueprint:
     checkpoint.required("config.json")
-    config = Config(checkpoint.json("config.json"))
-    family = config.choice("model_type", "", FAMILIES)
-    config.require(quantization_config=None, pruned_heads={}, auto_map=None)
-    weights = Weights.open(checkpoint)
-    architecture = family(config, weights)
-    task = _task(checkpoint, config, architecture, task)
+    values = checkpoint.json("config.json")
+    kind = Config(values).choice("model_type", "", FAMILIES)
+    weights, changes = open_weights(checkpoint)
+    family = kind(values | changes, weights)
+    head = _head(checkpoint, family, task)
 
-    # sentence-transformers' settings, which only embeddings follow
-    sentence = Config(checkpoint.json("sentence_bert_config.json") if task == "sentence-embedding" else {})
-    tokenizer, settings = read_tokenizer(checkpoint.tokenizer_source, sentence.get("do_lower_case", False))
-    stacks = {name: s for name, s in (("encoder", architecture.encoder), ("decoder", architecture.decoder)) if s}
+    words = checkpoint.tokenizer_source
+    # sentence-transformers' settings, which only its embeddings follow
+    sentence = Config(checkpoint.json("sentence_bert_config.json") if head == "sentence-embedding" else {})
+    tokenizer = Tokenizer(*read_tokenizer(words, sentence.get("do_lower_case", False), head == "text-generation"))
     manifest = Manifest(
-        tasks=[task],
+        tasks=[head],
         precision=precision,
         device=device,
-        source={"model": checkpoint.name, "revision": checkpoint.revision, "family": config.get("model_type", "")},
-        graphs=list(stacks),
-        vocabulary=next(iter(stacks.values())).embedding.table.shape[0],
-        max_tokens={name: stack.max_tokens for name, stack in stacks.items()},
-        tokenizer=settings,
+        source={"model": checkpoint.name, "revision": checkpoint.revision, "family": values["model_type"]},
+        graphs=[],
+        vocabulary=family.table().shape[0],
+        max_tokens={},
+        tokenizer=tokenizer.settings,
     )
-    if checkpoint.tokenizer_source is not checkpoint:
-        manifest.source["tokenizer"] = checkpoint.tokenizer_source.name
-    if architecture.decoder:
-        graphs = _generating_graphs(architecture, architecture.heads[task](), manifest)
-        manifest.generation = generation_defaults(checkpoint, config, manifest.vocabulary)
-        manifest.task_defaults = task_defaults(config, manifest.vocabulary)
-        if architecture.encoder:
-            manifest.generation.setdefault("decoder_start_token_id", config.get("pad_token_id", 0))
+    if words is not checkpoint:
+        manifest.source["tokenizer"] = words.name
+    if head.endswith("generation"):
+        graphs = generating_graphs(checkpoint, family, tokenizer, manifest)
     else:
-        stated = checkpoint.tokenizer_source.json("tokenizer_config.json")
-        limit = sentence.values.get("max_seq_length") or stated.get("model_max_length") or stated.get("max_len")
-        manifest.max_tokens["encoder"] = int(min(limit or 1e30, stacks["encoder"].max_tokens))
-        graphs = [_encoder_graph(checkpoint, config, architecture, manifest)]
-    weights.check(task)
-    return Blueprint(graphs, manifest, Tokenizer(tokenizer, settings))
-
-
-def _task(checkpoint: Checkpoint, config: Config, architecture: Architecture, asked: str | None) -> str:
-    possible = [*architecture.heads, *([] if architecture.decoder else ["sentence-embedding"])]
-    trained = [
-        t for end, t in _TASKS_BY_CLASS.items() for c in config.get("architectures", list[str]()) if c.endswith(end)
-    ]
-    if asked:
-        task = canonical(asked)
-    elif trained and not (trained[0] == "fill-mask" and checkpoint.file("modules.json")):
-        task = trained[0]
-    else:
-        task = possible[0] if architecture.decoder else "sentence-embedding"
-    if task not in possible:
+        graphs = [reading_graph(checkpoint, family, manifest)]
+        if limit := sentence.get("max_seq_length", 0) or tokenizer.settings["max_tokens"]:
+            manifest.max_tokens["encoder"] = min(limit, manifest.max_tokens["encoder"])
+    manifest.graphs = [graph.name for graph in graphs]
+    weights.check(task or head)
+    if task and canonical(task) not in manifest.tasks:
         raise EdgewrightError(
-            f"Edgewright cannot export {checkpoint.name} for {task}; choose a task from: {', '.join(possible)}"
+            f"the labels of {checkpoint.name} do not suit {task}; it serves {', '.join(manifest.tasks)}"
         )
-    if task == "text-classification" and trained[:1] == ["token-classification"]:
-        raise EdgewrightError(f"the classifier of {checkpoint.name} labels tokens, not texts; use token-classification")
-    return task
+    manifest.tasks.sort(key=lambda name: name != (task and canonical(task)))
+    return Blueprint(graphs, manifest, tokenizer)
 
 
-def _generating_graphs(architecture: Architecture, head: Function, manifest: Manifest) -> list[Graph]:
-    assert architecture.decoder
-    encoder, decoder = Graph("encoder"), Graph("decoder")
-    tokens = CachedTokens(decoder, architecture.encoder(WholeTokens(encoder)) if architecture.encoder else None)
-    hidden = architecture.decoder(tokens)
-    with decoder.scope("head"):
-        decoder.output("logits", head(hidden))
-    manifest.cache = tokens.geometry
-    return [encoder, decoder] if architecture.encoder else [decoder]
-
-
-def _encoder_graph(checkpoint: Checkpoint, config: Config, architecture: Architecture, manifest: Manifest) -> Graph:
-    stack: Stack | None = architecture.encoder
-    assert stack
-    if manifest.tasks == ["sentence-embedding"]:
-        modules = read_modules(checkpoint, stack.embedding.table.shape[1])
-        name, head, only_first, manifest.head = "embedding", modules.head, modules.only_first, modules.settings
+def _head(checkpoint: Checkpoint, family: Family, asked: str | None) -> str:
+    """The task whose head is built. Others may be served by the same graphs."""
+    possible = list(family.heads())
+    generates = possible[0].endswith("generation")
+    possible += [] if generates else EMBEDDING_TASKS
+    classes = family.config.get("architectures", list[str]())
+    trained = next((head for end, head in _HEADS_BY_CLASS.items() if any(name.endswith(end) for name in classes)), None)
+    if asked:
+        head = SERVED_BY.get(canonical(asked), canonical(asked))
+    elif trained and not (trained == "fill-mask" and checkpoint.file("modules.json")):
+        head = trained
     else:
-        name, head, only_first = "logits", architecture.heads[manifest.tasks[0]](), True
-        manifest.head = {"outputs": len(config.labels), "labels": config.labels, "activation": _activation(config)}
-    graph = Graph("encoder")
-    hidden = stack(WholeTokens(graph, only_first))
-    with graph.scope("head"):
-        graph.output(name, head(hidden))
-    return graph
-
-
-def _activation(config: Config) -> str:
-    problem = config.get("problem_type", "")
-    if problem == "regression":
-        return "none"
-    return "sigmoid" if problem == "multi_label_classification" or len(config.labels) == 1 else "softmax"
+        head = possible[0] if generates else "sentence-embedding"
+    if head not in possible:
+        raise EdgewrightError(
+            f"Edgewright cannot export {checkpoint.name} for {asked or head}; it can for {', '.join(possible)}"
+        )
+    if {head, trained} == {"text-classification", "token-classification"}:  # their weights have the same names
+        raise EdgewrightError(f"the classifier of {checkpoint.name} was trained for {trained}, not {head}")
+    return head

@@ -3,15 +3,16 @@
 import hashlib
 import os
 import re
+import tempfile
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from edgewright.bundle import Bundle, is_bundle
-from edgewright.exporter.checkpoint import Checkpoint
+from edgewright.exporter.checkpoint import Checkpoint, Location
 from edgewright.progress import Progress
 from edgewright.tasks import canonical
-
-Location = str | os.PathLike[str]
 
 
 def cache_folder() -> Path:
@@ -30,16 +31,7 @@ def cached_bundle(
 ) -> Bundle:
     """The bundle for this version of the checkpoint and these options, exported now if it never was."""
     checkpoint = Checkpoint(model, revision, tokenizer)
-    words = checkpoint.tokenizer_source
-    key = (
-        checkpoint.name,
-        checkpoint.revision,
-        words.name,
-        words.revision,
-        task and canonical(task),
-        precision,
-        device,
-    )
+    key = (checkpoint.identity, task and canonical(task), precision, device)
     digest = hashlib.sha256(repr((key, metadata.version("edgewright"))).encode()).hexdigest()[:16]
     folder = cache_folder() / f"{re.sub(r'[^A-Za-z0-9.-]', '_', Path(checkpoint.name).name)[:60]}-{precision}-{digest}"
     if is_bundle(folder):
@@ -48,3 +40,18 @@ def cached_bundle(
 
     check_target(precision, device)
     return export(checkpoint, folder, task, precision, device, None, progress)
+
+
+def saved_copy(loaded: Any) -> Path:
+    """A folder that holds a loaded transformers object, named by its content so that it is exported only once."""
+    (parent := cache_folder() / "objects").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=parent) as scratch:
+        saved, digest = Path(scratch) / "saved", hashlib.sha256()
+        loaded.save_pretrained(str(saved))
+        for file in sorted(path for path in saved.rglob("*") if path.is_file() and path.suffix != ".md"):
+            with file.open("rb") as stream:
+                digest.update(bytes(file.relative_to(saved)) + hashlib.file_digest(stream, "sha256").digest())
+        folder = parent / f"{type(loaded).__name__}-{digest.hexdigest()[:16]}"
+        with suppress(OSError):  # it is there already
+            saved.rename(folder)
+    return folder

@@ -10,15 +10,23 @@ from edgewright.exporter.blueprint import Blueprint
 from edgewright.exporter.calibration import tracked
 from edgewright.exporter.sweep import Feeds, Sweep, as_rows
 from edgewright.progress import Progress
-from edgewright.quantize.fidelity import Embeddings, Labels, Measure, TokenDistributions
+from edgewright.quantize.fidelity import Answers, Embeddings, Labels, Measure, Tags, TokenDistributions
 from edgewright.runtime.session import Session
 from edgewright.runtime.threads import thread_count
 
 
 def measure_for(manifest: Manifest) -> Measure:
-    if "decoder" in manifest.graphs:
-        return TokenDistributions()
-    return Labels(manifest.head["activation"]) if "labels" in manifest.head else Embeddings()
+    head = manifest.head
+    match head.get("reads"):
+        case "text-classification":  # a ranking's scores matter even where their sigmoid is flat
+            return Labels("none" if "text-ranking" in manifest.tasks else head["activation"])
+        case "token-classification":
+            return Tags(head["labels"].index("O") if "O" in head["labels"] else None)
+        case "question-answering":
+            return Answers()
+        case "sentence-embedding" | "feature-extraction":
+            return Embeddings()
+    return TokenDistributions()
 
 
 class Reference:

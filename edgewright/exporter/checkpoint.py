@@ -12,18 +12,15 @@ from typing import Any
 
 from edgewright.errors import EdgewrightError
 
+Location = str | os.PathLike[str]
+
 
 class Checkpoint:
-    def __init__(
-        self,
-        model: str | os.PathLike[str],
-        revision: str | None = None,
-        tokenizer: str | os.PathLike[str] | None = None,
-    ) -> None:
+    def __init__(self, model: Location, revision: str | None = None, tokenizer: Location | None = None) -> None:
         """`tokenizer` names another checkpoint to take the tokenizer from."""
-        self.tokenizer_source = self if tokenizer in (None, model) else Checkpoint(tokenizer or "")
         folder = Path(model).expanduser()
         self.on_hub = not folder.is_dir()
+        self.base: Checkpoint | None = None  # the model that an adapter changes
         if not self.on_hub:
             if revision:
                 raise EdgewrightError(f"{model} is a folder, which has no revisions; leave out the revision")
@@ -31,16 +28,34 @@ class Checkpoint:
             self.name, self.revision = str(self.folder), _fingerprint(self.folder)
         elif isinstance(model, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model) and not folder.exists():
             self.name, self.revision = model, revision or "main"
-            self.folder = self._download("config.json").parent
+            try:
+                self.folder = self._download("config.json").parent
+            except EdgewrightError:
+                if not (others := self._listing & {"adapter_config.json", "tokenizer_config.json"}):
+                    raise
+                self.folder = self._download(min(others)).parent
             self.revision = self.folder.name  # the commit, so that every file comes from one version
         else:
             raise EdgewrightError(f"{model} is not a folder; give a checkpoint folder, a bundle or a hub id")
 
+        if not self.file("config.json") and (adapter := self.json("adapter_config.json")):
+            self.base = Checkpoint(adapter.get("base_model_name_or_path") or "its base model", adapter.get("revision"))
+        self.tokenizer_source = self if tokenizer is None or tokenizer == model else Checkpoint(tokenizer)
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """Differs between any two checkpoints that could export differently."""
+        others = [other.identity for other in (self.base, self.tokenizer_source) if other and other is not self]
+        return (self.name, self.revision, *others)
+
     def file(self, name: str) -> Path | None:
+        """What an adapter lacks, such as a config or a tokenizer, comes from its base model."""
         path = self.folder / name
         if path.is_file():
             return path
-        return self._download(name) if self.on_hub and name in self._listing else None
+        if self.on_hub and name in self._listing:
+            return self._download(name)
+        return self.base.file(name) if self.base else None
 
     def required(self, name: str) -> Path:
         if path := self.file(name):

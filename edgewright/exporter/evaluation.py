@@ -65,12 +65,12 @@ def evaluate(
     measure = measure_for(manifest)
     each = {index: np.concatenate(parts) for index, parts in by_item.items()}
     figures = measure.figures(np.concatenate([*each.values()]))
-    precision = manifest.precision if manifest.precision in measure.budgets else "int8"
+    budget, kept = measure.verdict(figures, manifest.precision if manifest.precision in measure.budgets else "int8")
     worst = sorted(each, key=lambda index: -each[index][:, 0].mean())[:_WORST]
     return {
         "figures": figures,
-        "budget": measure.budgets[precision],
-        "within_budget": measure.share(figures, precision) <= 1,
+        "budget": budget,
+        "within_budget": kept,
         "texts": len(each),
         "tokens": sum(len(sample.target) or sample.tokens for sample in samples),
         "worst": [{"place": rows[i].place, "text": items[i], "figures": measure.figures(each[i])} for i in worst],

@@ -28,7 +28,8 @@ def generation_defaults(checkpoint: Checkpoint, config: Config, vocabulary: int)
 
 def task_defaults(config: Config, vocabulary: int) -> dict[str, dict[str, Any]]:
     tasks: dict[str, dict[str, Any]] = config.get("task_specific_params", {})
-    return {
+    usual = {"text2text-generation": {"prefix": prefix}} if (prefix := config.get("prefix", "")) else {}
+    return usual | {
         task: _supported(values, vocabulary) | ({"prefix": values["prefix"]} if values.get("prefix") else {})
         for task, values in tasks.items()
         if isinstance(values, dict)

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgewright.exporter.weights import Weight
 
-FLOAT32, INT32 = 1, 6  # ONNX's numbers for the types
+FLOAT32, INT32, INT64 = 1, 6, 7  # ONNX's numbers for the types
 
 
 @dataclass(eq=False)
@@ -115,4 +115,4 @@ class Graph:
 
     def _add(self, step: Step) -> list[Value]:
         self.steps.append(step)
-        return step.outputs
+        return list(step.outputs)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edgewright.exporter.config import Config
 from edgewright.exporter.graph import Value
 from edgewright.exporter.weights import Weight, Weights, stacked
 
@@ -54,24 +53,23 @@ class Linear:
 
 @dataclass
 class Norm:
-    """Layer normalization; without a bias, RMS normalization."""
-
+    operator: str
     weight: Weight
     bias: Weight | None
     epsilon: float
 
     @classmethod
-    def layer(cls, weights: Weights, width: int, epsilon: float) -> "Norm":
-        return cls(weights.get("weight", width), weights.get("bias", width), epsilon)
+    def layer(cls, weights: Weights, width: int, epsilon: float, bias: bool = True) -> "Norm":
+        return cls(
+            "LayerNormalization", weights.get("weight", width), weights.get("bias", width) if bias else None, epsilon
+        )
 
     @classmethod
     def rms(cls, weights: Weights, width: int, epsilon: float) -> "Norm":
-        return cls(weights.get("weight", width), None, epsilon)
+        return cls("RMSNormalization", weights.get("weight", width), None, epsilon)
 
     def __call__(self, x: Value) -> Value:
-        if self.bias:
-            return x.op("LayerNormalization", self.weight, self.bias, epsilon=float(self.epsilon))
-        return x.op("RMSNormalization", self.weight, epsilon=float(self.epsilon))
+        return x.op(self.operator, self.weight, self.bias, epsilon=float(self.epsilon))
 
 
 @dataclass
@@ -93,19 +91,28 @@ class Embedding:
     table: Weight
     positions: Weight | None = None
     types: Weight | None = None
-    norm: Norm | None = None
+    then: Function = field(default_factory=chain)
+    scale: float = 1.0
 
     def __call__(self, tokens: "Tokens") -> Value:
         graph = tokens.graph
         x = graph.lookup(self.table, tokens.ids)
+        if self.scale != 1:
+            x *= np.float32(self.scale)
         if self.types:
             x += graph.op("Gather", self.types, graph.input("token_type_ids", np.int32))
         if self.positions:
             x += graph.op("Gather", self.positions, tokens.positions)
-        return self.norm(x) if self.norm else x
+        return self.then(x)
 
 
-Branch = tuple[Norm, Callable[[Value, "Tokens"], Value]]  # a body whose output joins the residual stream, and its norm
+@dataclass
+class Branch:
+    """A body whose output joins the residual stream."""
+
+    norm: Function
+    body: Callable[[Value, "Tokens"], Value]
+    after: Function = field(default_factory=chain)  # on the body's output, before the sum
 
 
 @dataclass
@@ -123,26 +130,10 @@ class Stack:
         with tokens.graph.scope("embedding"):
             x = self.embedding(tokens)
         for index, layer in enumerate(self.layers):
-            for norm, body in layer:
-                with tokens.graph.scope(f"layer {index}/{type(body).__name__}"):
-                    if index == len(self.layers) - 1 and body is layer[-1][1]:
+            for branch in layer:
+                with tokens.graph.scope(f"layer {index}/{type(branch.body).__name__}"):
+                    if branch is self.layers[-1][-1]:
                         x = tokens.keep(x)  # no attention follows, so tokens that nobody reads stop here
-                    x = x + body(norm(x), tokens) if self.norm_first else norm(x + body(x, tokens))
+                    x += branch.after(branch.body(branch.norm(x) if self.norm_first else x, tokens))
+                    x = x if self.norm_first else branch.norm(x)
         return self.final_norm(x) if self.final_norm else x
-
-
-@dataclass
-class Architecture:
-    """What a family makes of a checkpoint. A head is read only for the task that is exported."""
-
-    encoder: Stack | None = None
-    decoder: Stack | None = None
-    heads: dict[str, Callable[[], Function]] = field(default_factory=dict)
-
-
-def output_matrix(config: Config, weights: Weights, table: Weight, tied: bool, name: str = "lm_head.weight") -> Linear:
-    """The stored output matrix wherever there is one, whatever the config says of tying; else the token table."""
-    if name not in weights and config.get("tie_word_embeddings", tied):
-        return Linear(table)
-    stored = weights.get(name, *table.shape)
-    return Linear(table if name in weights and stored.same_as(table) else stored)

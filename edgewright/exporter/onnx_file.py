@@ -19,6 +19,7 @@ _AXES: dict[str, Sequence[str | int | None]] = {
     **dict.fromkeys(("input_ids", "token_type_ids", "decoder_ids", "positions"), ("rows", "tokens")),
     **dict.fromkeys(("past", "present", "cross"), (None,) * 4),
     **dict.fromkeys(("cos", "sin"), ("capacity", None)),
+    "kept_positions": ("rows", "kept"),
     "last_positions": ("rows",),
     "source_lengths": ("requests",),
     "total_length": (),

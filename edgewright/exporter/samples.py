@@ -15,12 +15,22 @@ from edgewright.exporter.sweep import Feeds
 from edgewright.rows import Row
 from edgewright.runtime.chat import Messages, chat_ids
 from edgewright.runtime.encoder import encoder_feeds
-from edgewright.runtime.generation.cache import rotary_feeds, step_feeds
+from edgewright.runtime.generation.cache import rotary_feeds, shift_for, step_feeds
 from edgewright.runtime.model import Model
 from edgewright.runtime.tokenizer import check_text
-from edgewright.runtime.windows import Text, Window, even_pieces, windows
+from edgewright.runtime.windows import Cutting, Text, Window, even_pieces, windows
 
 REPLY_TOKENS = 48
+QUESTIONS = (
+    "When did it happen?",
+    "Who is it about?",
+    "How many were there?",
+    "Where was it?",
+    "What went wrong?",
+    "What is described?",
+    "Why?",
+)
+TOPICS = ("history", "advice", "a complaint", "science", "business")
 
 Item = Text | list[dict[str, str]]  # a text, a pair of texts, or a chat
 
@@ -37,10 +47,10 @@ class Sample(NamedTuple):
     def feeds(self, manifest: Manifest) -> Feeds:
         feeds = encoder_feeds([self.source], manifest.vocabulary) if self.source else {}
         if self.target:
-            cache = manifest.cache
+            cache, length = manifest.cache, len(self.target)
             empty = np.zeros((1, cache["heads"], 0, cache["head_size"]), np.float32)
             feeds |= {f"past.{index}": empty for index in range(cache["tensors"])}
-            feeds |= step_feeds([self.target], [0], len(self.target)) | rotary_feeds(cache, len(self.target))
+            feeds |= step_feeds([self.target], [0], length, [shift_for(cache, length)]) | rotary_feeds(cache, length)
             feeds["source_lengths"] = np.array([self.tokens - len(self.target)], np.int32)
         return feeds
 
@@ -57,8 +67,12 @@ def built_in(name: str, blueprint: Blueprint) -> list[Item]:
         first, *rest = re.split(r"(?<=[.!?])\s+(?=[A-Z])|(?<=[。！？])(?=.)", passage.removeprefix("Q: "))
         if "decoder" in manifest.graphs:
             items += [next(prefixes) + " ".join([first, *rest[: index % 3]])]
-        elif index % 5 == 4:
-            items += [(first, " ".join(rest)) if index % 2 and "labels" in manifest.head else passage]
+        elif "question-answering" in manifest.tasks:
+            items += [(QUESTIONS[(index + turn) % len(QUESTIONS)], passage) for turn in (0, 3)]
+        elif {"text-ranking", "zero-shot-classification"} & set(manifest.tasks):
+            items += [first, (first, " ".join(rest)), (passage, f"This example is {TOPICS[index % len(TOPICS)]}.")]
+        elif index % 5 == 4 or "fill-mask" in manifest.tasks:
+            items += [passage]
         else:
             items += [first, *rest]
     return items
@@ -98,7 +112,10 @@ def samples_of(items: Iterable[Item], blueprint: Blueprint, length: int) -> Iter
         if isinstance(item, list) and "encoder" in manifest.graphs:
             raise EdgewrightError("this model does not read chat messages; give it texts")
         if not isinstance(item, list) and "encoder" in manifest.graphs:
-            found = [Sample(index, window, []) for window in windows(tokenizer, [item], limit)[0]]
+            found = [
+                Sample(index, _masked(window, blueprint), [])
+                for window in windows(tokenizer, [item], Cutting(limit))[0]
+            ]
         else:
             ids = (
                 _chat(blueprint, item)
@@ -109,6 +126,17 @@ def samples_of(items: Iterable[Item], blueprint: Blueprint, length: int) -> Iter
         for sample in found:
             if 0 <= max(sample.source.ids if sample.source else sample.target, default=-1) < manifest.vocabulary:
                 yield sample
+
+
+def _masked(window: Window, blueprint: Blueprint) -> Window:
+    """For fill-mask, the window with its masks kept; every sixth token becomes one if it has none."""
+    mask, ids = blueprint.tokenizer.mask_token_id, window.ids
+    if "fill-mask" not in blueprint.manifest.tasks:
+        return window
+    if mask is None:
+        raise EdgewrightError("the tokenizer has no mask token, so it cannot serve fill-mask")
+    kept = [at for at, token in enumerate(ids) if token == mask] or [*range(3, len(ids) - 1, 6)] or [len(ids) // 2]
+    return window._replace(ids=[mask if at in kept else token for at, token in enumerate(ids)], kept=kept)
 
 
 def _chat(blueprint: Blueprint, messages: Messages) -> list[int]:

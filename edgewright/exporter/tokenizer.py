@@ -1,12 +1,16 @@
 """A checkpoint's tokenizer as one tokenizer.json, with the settings that transformers keeps outside it folded in."""
 
 import json
+import re
 from typing import Any
 
 import tokenizers
+from tokenizers import decoders, processors
 
 from edgewright.errors import EdgewrightError
 from edgewright.exporter.checkpoint import Checkpoint
+from edgewright.exporter.config import Config
+from edgewright.runtime.sentences import CJK
 
 _NORMALIZER_KEYS = {
     "do_lower_case": "lowercase",
@@ -23,11 +27,14 @@ _USUAL = {
     "sep_token": ("[SEP]", "</s>"),
     "mask_token": ("[MASK]", "<mask>"),
 }
+_LANGUAGE = r"__[a-z]{2,3}__|[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}"
 _SOURCES = ("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "tokenizer.model", "sentencepiece.bpe.model")
 
 
-def read_tokenizer(checkpoint: Checkpoint, lowercase: bool = False) -> tuple[Any, dict[str, Any]]:
-    """The tokenizer, and the manifest's `tokenizer` entry."""
+def read_tokenizer(
+    checkpoint: Checkpoint, lowercase: bool = False, continues: bool = False
+) -> tuple[Any, dict[str, Any]]:
+    """The tokenizer, and the manifest's `tokenizer` entry. `continues` is for a model that continues its input."""
     config = {**checkpoint.json("special_tokens_map.json"), **checkpoint.json("tokenizer_config.json")}
     description = checkpoint.json("tokenizer.json") or _converted(checkpoint)
     _fold_in(description, config)
@@ -50,7 +57,49 @@ def read_tokenizer(checkpoint: Checkpoint, lowercase: bool = False) -> tuple[Any
     tokenizer.add_special_tokens([token for token in listed if token not in added])
     usual = {key: token for key, spellings in _USUAL.items() for token in spellings[::-1] if token in added}
     special = {key: token for key, token in usual.items() if key not in config} | named
-    return tokenizer, {"special_tokens": special, "chat_template": _chat_template(checkpoint, config)}
+    if continues and description["model"].get("type") == "WordPiece":
+        _open_ended(tokenizer, special)
+    return tokenizer, {
+        "special_tokens": special,
+        "chat_template": _chat_template(checkpoint, config),
+        "max_tokens": int(limit)
+        if (limit := config.get("model_max_length") or config.get("max_len") or 0) < 1e9
+        else 0,
+        "languages": _languages(tokenizer, config),
+    }
+
+
+def _open_ended(tokenizer: Any, special: dict[str, str]) -> None:
+    """BERT's tokenizer would close a prompt with [SEP], and set Chinese characters apart with spaces."""
+    start = [(token, tokenizer.token_to_id(token)) for token in filter(None, [special.get("cls_token")])]
+    tokenizer.post_processor = processors.TemplateProcessing(
+        [*(token for token, _ in start), "$A"], special_tokens=start
+    )
+    between = tokenizers.Regex(f"(?<={CJK}) | (?={CJK})")
+    tokenizer.decoder = decoders.Sequence([decoders.WordPiece(), decoders.Fuse(), decoders.Replace(between, "")])
+
+
+def _languages(tokenizer: Any, config: dict[str, Any]) -> dict[str, Any]:
+    """A multilingual translator's language tokens, and any languages that the checkpoint names.
+
+    Where there are tokens, every input gets one, in the place where the model expects it.
+    """
+    added = {token.content: index for index, token in tokenizer.get_added_tokens_decoder().items()}
+    codes = {token.strip("_"): index for token, index in added.items() if re.fullmatch(_LANGUAGE, token)}
+    source, target = (
+        config.get(f"{a}_lang") or config.get(f"{b}_lang") for a, b in (("src", "source"), ("tgt", "target"))
+    )
+    if codes:
+        usual = next((code for code in (source, "en", "en_XX", "eng_Latn") if code in codes), min(codes))
+        mark = tokenizer.id_to_token(codes[usual])
+        trailing = (
+            config.get("legacy_behaviour") or config.get("tokenizer_class", "").removesuffix("Fast") == "MBartTokenizer"
+        )
+        form = ["$A", "</s>", mark] if trailing else [mark, "$A", "</s>"]
+        tokenizer.post_processor = processors.TemplateProcessing(
+            form, special_tokens=[(t, added[t]) for t in (mark, "</s>")]
+        )
+    return {"codes": codes, "source": source, "target": target}
 
 
 def _content(token: str | dict[str, Any]) -> str:
@@ -76,6 +125,12 @@ def _chat_template(checkpoint: Checkpoint, config: dict[str, Any]) -> str | None
 
 def _converted(checkpoint: Checkpoint) -> dict[str, Any]:
     """Only for want of a tokenizer.json: transformers' conversion can change the ids of one that exists."""
+    pieces = checkpoint.file("source.spm") or checkpoint.file("sentencepiece.bpe.model")
+    if pieces and (vocabulary := checkpoint.json("vocab.json")):  # transformers has no conversion for these
+        from edgewright.exporter.sentencepiece_files import from_sentencepiece
+
+        Config(checkpoint.json("tokenizer_config.json"), file="tokenizer_config.json").require(separate_vocabs=False)
+        return json.loads(from_sentencepiece(pieces, vocabulary).to_str())
     if not [name for name in _SOURCES if checkpoint.file(name)]:
         raise EdgewrightError(f"{checkpoint.name} has no tokenizer files; save the tokenizer beside the model")
     checkpoint.file("added_tokens.json")

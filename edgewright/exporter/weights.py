@@ -2,9 +2,11 @@
 
 import math
 import re
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes  # noqa: F401  (it teaches NumPy bfloat16)
 import numpy as np
@@ -32,6 +34,9 @@ class Weight:
 
     def map(self, function: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...] | None = None) -> "Weight":
         return Weight(self.name, shape or self.shape, lambda span: function(self.load())[span])
+
+    def after(self, rows: int) -> "Weight":
+        return self.map(lambda all_rows: all_rows[rows:], (self.shape[0] - rows, *self.shape[1:]))
 
     def transposed(self) -> "Weight":
         return self.map(np.transpose, self.shape[::-1])
@@ -72,16 +77,20 @@ class Weights:
     missing: list[str] = field(default_factory=list)
 
     @classmethod
-    def open(cls, checkpoint: Checkpoint, folder: str = "") -> "Weights":
-        if single := checkpoint.file(f"{folder}model.safetensors"):
-            files = [single]
-        elif index := checkpoint.json(f"{folder}model.safetensors.index.json"):
-            files = [checkpoint.required(folder + name) for name in sorted(set(index["weight_map"].values()))]
-        else:
-            raise EdgewrightError(
-                f"{checkpoint.name} has no {folder}model.safetensors; load it in transformers and call save_pretrained"
-            )
-        return cls({weight.name: weight for file in files for weight in _index(file)})
+    def open(cls, checkpoint: Checkpoint, folder: str = "", stem: str = "model") -> "Weights":
+        pickled = "pytorch_model.bin" if stem == "model" else f"{stem}.bin"
+        for name, index in ((f"{stem}.safetensors", _index_safetensors), (pickled, _index_pickle)):
+            single = checkpoint.file(folder + name)
+            shards = {} if single else checkpoint.json(f"{folder}{name}.index.json").get("weight_map", {})
+            if (
+                files := [single]
+                if single
+                else [checkpoint.required(folder + shard) for shard in sorted({*shards.values()})]
+            ):
+                return cls({weight.name: weight for file in files for weight in index(file)})
+        raise EdgewrightError(
+            f"{checkpoint.name} has no {folder}{stem}.safetensors; save the model with save_pretrained"
+        )
 
     def __truediv__(self, name: str | int) -> "Weights":
         return replace(self, prefix=f"{self.prefix}{name}.")
@@ -119,23 +128,50 @@ class Weights:
             )
 
 
-def _index(file: Path) -> list[Weight]:
-    def weight(key: str, shape: Sequence[int], dtype: str) -> Weight:
-        def read(span: slice) -> np.ndarray:
-            if dtype not in ("F64", "F32", "F16", "BF16"):
-                raise EdgewrightError(f"the weight {key} is stored as {dtype}; export from the unquantized checkpoint")
-            with safetensors.safe_open(file, "np") as tensors:  # opened anew, so that read pages leave memory
-                values = tensors.get_slice(key)[span].astype(np.float32, copy=False)
-            if not np.isfinite(values).all():
-                raise EdgewrightError(f"the weight {key} holds values that are not finite; the checkpoint is damaged")
-            return values
+def _stored(key: str, shape: Sequence[int], kind: str, rows: Callable[[slice], np.ndarray]) -> Weight:
+    def read(span: slice) -> np.ndarray:
+        if kind not in ("F64", "F32", "F16", "BF16"):
+            raise EdgewrightError(f"the weight {key} is stored as {kind}; export from the unquantized checkpoint")
+        values = rows(span).astype(np.float32, copy=False)
+        if not np.isfinite(values).all():
+            raise EdgewrightError(f"the weight {key} holds values that are not finite; the checkpoint is damaged")
+        return values
 
-        name = re.sub(r"(?<=LayerNorm\.)(gamma|beta)$", lambda old: {"gamma": "weight", "beta": "bias"}[old[0]], key)
-        return Weight(name, tuple(shape), read)
+    name = re.sub(r"(?<=LayerNorm\.)(gamma|beta)$", lambda old: {"gamma": "weight", "beta": "bias"}[old[0]], key)
+    return Weight(name, tuple(shape), read)
+
+
+def _index_safetensors(file: Path) -> list[Weight]:
+    def weight(key: str, entry: Any) -> Weight:
+        def rows(span: slice) -> np.ndarray:
+            with safetensors.safe_open(file, "np") as tensors:  # opened anew, so that read pages leave memory
+                return tensors.get_slice(key)[span]
+
+        return _stored(key, entry.get_shape(), entry.get_dtype(), rows)
 
     try:
         with safetensors.safe_open(file, "np") as tensors:
-            slices = {key: tensors.get_slice(key) for key in tensors.keys()}  # noqa: SIM118
-            return [weight(key, entry.get_shape(), entry.get_dtype()) for key, entry in slices.items()]
+            return [weight(key, tensors.get_slice(key)) for key in tensors.keys()]  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise EdgewrightError(f"{file} is damaged ({error}); download or save it again") from error
+
+
+def _index_pickle(file: Path) -> list[Weight]:
+    """Only torch's restricted loader reads this format both safely and completely."""
+    try:
+        import torch
+    except ImportError as error:
+        raise EdgewrightError(
+            f"the weights are in {file.name}, which only torch can read; `pip install torch` for the export "
+            "(the bundle will not need it)"
+        ) from error
+
+    def weight(key: str, tensor: Any) -> Weight:
+        kind = "F32" if tensor.is_floating_point() and tensor.element_size() > 1 else str(tensor.dtype)
+        return _stored(key, tensor.shape, kind, lambda span: tensor[span].detach().float().numpy())
+
+    try:
+        tensors = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+        return [weight(key, tensor) for key, tensor in tensors.items()]
+    except Exception as error:  # unpickling fails in many ways
+        raise EdgewrightError(f"{file} is damaged, or holds more than tensors; download or save it again") from error

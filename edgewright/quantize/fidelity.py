@@ -31,6 +31,10 @@ class Measure(ABC):
         share = np.max([(figures[name] - self.ideal) / (limit - self.ideal) for name, limit in limits])
         return float(share) if np.isfinite(share) else np.inf
 
+    def verdict(self, figures: Figures, precision: str) -> tuple[Figures, bool]:
+        """What users are promised, and whether `figures` keep that promise."""
+        return self.budgets[precision], self.share(figures, precision) <= 1
+
     def squared_error(self, exact: np.ndarray, actual: np.ndarray) -> float:
         """A loss that adds up over layers, to rank them by."""
         return float(self.compare(exact, actual)[:, 0].mean())
@@ -85,8 +89,43 @@ class Labels(Measure):
     def figures(self, compared: np.ndarray) -> Figures:
         return _means(compared, ("drift", "label_agreement"))
 
+    def verdict(self, figures: Figures, precision: str) -> tuple[Figures, bool]:
+        if self._activation == "none":
+            return super().verdict(figures, precision)
+        least = 1 - 2 * self.budgets[precision]["drift"]
+        return {"label_agreement": least}, figures["label_agreement"] >= least
+
     def squared_error(self, exact: np.ndarray, actual: np.ndarray) -> float:
         return float(np.square(exact - actual).mean())
+
+
+class Tags(Labels):
+    """Labels of tokens. Most are plainly `outside` any entity, so the figures count only those that may not be."""
+
+    def __init__(self, outside: int | None) -> None:
+        super().__init__("softmax")
+        self._outside = outside
+
+    def compare(self, exact: np.ndarray, actual: np.ndarray) -> np.ndarray:
+        """With a third column: how much each token counts."""
+        counts = np.ones(len(exact))
+        if self._outside is not None:
+            counts = 1 + 1e-6 - np.minimum(*(ACTIVATIONS["softmax"](x)[:, self._outside] for x in (exact, actual)))
+        return np.column_stack([super().compare(exact, actual), counts])
+
+    def figures(self, compared: np.ndarray) -> Figures:
+        moved, same, counts = compared.T
+        return {"drift": float(moved.sum() / counts.sum()), "label_agreement": float(same @ counts / counts.sum())}
+
+
+class Answers(Labels):
+    """Where an answer starts and where it ends, each as a choice among the tokens."""
+
+    def __init__(self) -> None:
+        super().__init__("softmax")
+
+    def compare(self, exact: np.ndarray, actual: np.ndarray) -> np.ndarray:
+        return super().compare(exact.T, actual.T)
 
 
 def _with_agreement(losses: np.ndarray, exact: np.ndarray, actual: np.ndarray) -> np.ndarray:

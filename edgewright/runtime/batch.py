@@ -16,11 +16,11 @@ def results_for(pipe: Pipeline, rows: Iterable[Row], raw: bool = False) -> Itera
         for arguments, group in itertools.groupby(calls, lambda call: call[2]):
             alike = list(group)
             try:
-                yield from pipe([item for _, item, _ in alike], **arguments)
+                yield from pipe.each([item for _, item, _ in alike], **arguments)
             except EdgewrightError:
                 for row, item, _ in alike:
                     try:
-                        yield from pipe([item], **arguments)
+                        yield from pipe.each([item], **arguments)
                     except EdgewrightError as error:
                         raise EdgewrightError(f"{row.place}: {error}") from error
 

@@ -38,6 +38,7 @@ def encoder_feeds(batch: Sequence[Window], vocabulary: int) -> dict[str, np.ndar
     return {
         "input_ids": token_array([window.ids for window in batch], vocabulary),
         "token_type_ids": np.array([window.type_ids for window in batch], np.int32),
+        "kept_positions": np.array([window.kept for window in batch], np.int64),
     }
 
 
@@ -51,10 +52,10 @@ class Encoder:
         """The graph's output for each row, in order."""
         by_length = defaultdict(list)
         for index, row in enumerate(rows):
-            by_length[len(row.ids)].append(index)
+            by_length[len(row.ids), len(row.kept)].append(index)
         batches = [
             batch
-            for length, indices in sorted(by_length.items(), reverse=True)
+            for (length, _), indices in sorted(by_length.items(), reverse=True)
             for batch in even_pieces(indices, max(1, BATCH_TOKENS // max(length, 1)))
         ]
 

@@ -35,6 +35,7 @@ class Model:
         threads = thread_count(threads)
         self.tokenizer = Tokenizer.open(bundle)
         self._defaults = {**manifest.generation, **manifest.task_defaults.get(task or "", {})}
+        self._defaults.pop("prefix", None)  # text, which is the pipeline's to add
         self._decoder = Session(bundle.path / "decoder.onnx", threads)
         self._encoder = (
             Session(bundle.path / "encoder.onnx", threads, spin=False) if "encoder" in manifest.graphs else None
@@ -62,6 +63,7 @@ class Model:
         tokens = self._checked(ids, "decoder")
         cache = Cache(self._decoder, self.manifest, 1, 1)
         cache.reserve(len(tokens))
+        cache.expect(0, len(tokens))
         logits = np.empty((len(tokens), self.manifest.vocabulary), np.float32)
         for start in range(0, len(tokens), PREFILL_CHUNK):
             chunk = tokens[start : start + PREFILL_CHUNK]
@@ -115,11 +117,10 @@ class Model:
             else:
                 source, prompt = None, self._checked(ids, "decoder")
             limit = self._max_length(options, len(prompt), len(source or ()), arguments)
-            rules = Rules(options, len(prompt), limit, self.tokenizer.decode)
-            if options.num_beams > 1:
-                searches.append(BeamSearch(prompt, source, rules))
-            else:
-                searches += [Search(prompt, source, rules, draw) for draw in range(options.num_return_sequences)]
+            kind, draws = (BeamSearch, 1) if options.num_beams > 1 else (Search, options.num_return_sequences)
+            for draw in range(draws):
+                rules = Rules(options, len(prompt), limit, self.tokenizer, self.manifest.vocabulary)
+                searches.append(kind(prompt, source, rules, draw))
         return searches
 
     def _max_length(self, options: Options, prompt: int, source: int, arguments: Mapping[str, Any]) -> int:

@@ -32,7 +32,7 @@ class Tokenizer:
     """A bundle's tokenizer. Special tokens are attributes, as in transformers: `eos_token`, `eos_token_id`."""
 
     def __init__(self, backend: Any, settings: dict[str, Any]) -> None:
-        self.backend = backend
+        self.backend, self.settings = backend, settings
         self.special_tokens: dict[str, str] = settings["special_tokens"]
         self.chat_template: str | None = settings["chat_template"]
 

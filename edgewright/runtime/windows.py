@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from edgewright.errors import EdgewrightError
 from edgewright.runtime.tokenizer import Tokenizer, check_text
 
@@ -14,24 +16,86 @@ class Window(NamedTuple):
 
     ids: list[int]
     type_ids: list[int]
+    places: Sequence[int] = ()  # of its tokens in the encoding of the whole text
+    kept: Sequence[int] = ()  # the positions to compute, for a graph that asks
 
 
-def windows(
-    tokenizer: Tokenizer, texts: Sequence[Text], limit: int, truncation: bool = False, lead: int = 0
-) -> list[list[Window]]:
-    """For each text or pair, windows of at most `limit` tokens that hold all of it; with `truncation`, only one.
+class Cutting(NamedTuple):
+    limit: int  # tokens in a window
+    truncation: bool = False  # whether to keep only the first window, as transformers would fill it
+    lead: int = 0  # tokens at the start, such as an instruction or a question, that every window repeats
+    overlap: int = 0  # tokens that neighbouring windows share
 
-    The first `lead` tokens of a text are an instruction, which every window repeats.
-    """
-    inputs = [_checked(text) for text in texts]
-    backend = tokenizer.backend
-    encodings = backend.encode_batch_fast(inputs) if len(inputs) > 1 else [_encode(backend, text) for text in inputs]
-    return [
-        [Window(encoding.ids, encoding.type_ids)]
-        if len(encoding) <= limit
-        else _cut(backend, text, limit, truncation, lead)
-        for text, encoding in zip(inputs, encodings, strict=True)
-    ]
+    def __call__(self, encoding: Any) -> list[Window]:
+        """Windows that hold all of an encoded text or pair."""
+        ids, type_ids = encoding.ids, encoding.type_ids
+        if len(ids) <= self.limit:
+            return [Window(ids, type_ids, range(len(ids)))]
+        picks = self._places(encoding.sequence_ids)
+        return [Window([ids[at] for at in pick], [type_ids[at] for at in pick], pick) for pick in picks]
+
+    def _places(self, owners: list[int | None]) -> list[list[int]]:
+        sides = [[at for at, owner in enumerate(owners) if owner == side] for side in (0, 1)]
+        fixed = [at for at, owner in enumerate(owners) if owner is None] + sides[0][: self.lead]
+        del sides[0][: self.lead]
+        room = self.limit - len(fixed)
+        if room < max(1, sum(map(bool, sides))):
+            raise EdgewrightError(
+                f"a window holds {self.limit} tokens, and {len(fixed)} go to the question, prompt or special tokens; "
+                "shorten those, or raise the length"
+            )
+        # The shorter side keeps what it needs, up to half: the "longest first" rule of transformers.
+        shorter = int(len(sides[0]) > len(sides[1]))
+        share = min(len(sides[shorter]), room // 2)
+        shares = [room - share, share] if shorter else [share, room - share]
+        first, second = (self._pieces(side, size) for side, size in zip(sides, shares, strict=True))
+        # Both sides move on in step, so the work grows with the length and not with its square.
+        count = max(len(first), len(second))
+        return [sorted(fixed + first[n * len(first) // count] + second[n * len(second) // count]) for n in range(count)]
+
+    def _pieces(self, side: list[int], size: int) -> list[list[int]]:
+        if self.truncation or len(side) <= size:
+            return [side[:size]]
+        if overlap := min(self.overlap, size // 2):
+            return [side[start : start + size] for start in range(0, len(side) - overlap, size - overlap)]
+        return even_pieces(side, size)
+
+
+def encode(tokenizer: Tokenizer, texts: Sequence[Text], offsets: bool = False) -> list[Any]:
+    """The encoding of each text or pair. Without `offsets` it is quicker."""
+    inputs, backend = [_checked(text) for text in texts], tokenizer.backend
+    if len(inputs) == 1:
+        return [backend.encode(*inputs) if isinstance(inputs[0], str) else backend.encode(*inputs[0])]
+    return backend.encode_batch(inputs) if offsets else backend.encode_batch_fast(inputs)
+
+
+def windows(tokenizer: Tokenizer, texts: Sequence[Text], cutting: Cutting) -> list[list[Window]]:
+    return [cutting(encoding) for encoding in encode(tokenizer, texts)]
+
+
+def best_views(cut: Sequence[Window]) -> dict[int, tuple[int, int]]:
+    """For each place in a text, the window that has it furthest from an edge, and its position there."""
+    best: dict[int, tuple[int, int, int]] = {}
+    for number, window in enumerate(cut):
+        for position, place in enumerate(window.places):
+            margin = min(position, len(window.ids) - position)
+            if place not in best or margin > best[place][0]:
+                best[place] = (margin, number, position)
+    best[cut[-1].places[-1]] = (0, len(cut) - 1, len(cut[-1].ids) - 1)
+    return {place: (number, position) for place, (_, number, position) in sorted(best.items())}
+
+
+def merged(cut: Sequence[Window], outputs: Sequence[np.ndarray]) -> np.ndarray:
+    """One output for each token that was read, from the outputs (tokens, width) of overlapping windows."""
+    if len(cut) == 1:
+        return outputs[0]
+    return np.stack([outputs[number][position] for number, position in best_views(cut).values()])
+
+
+def even_pieces(items: list[int], most: int) -> list[list[int]]:
+    """The fewest pieces of at most `most` items, all of nearly one size, so that none is a scrap without context."""
+    count = -(-len(items) // most) if items else 1
+    return [items[n * len(items) // count : (n + 1) * len(items) // count] for n in range(count)]
 
 
 def _checked(text: Text) -> Text:
@@ -39,38 +103,3 @@ def _checked(text: Text) -> Text:
         return check_text(text)
     first, second = map(check_text, text)
     return (first, second) if second else first  # as transformers reads an empty second text
-
-
-def _encode(backend: Any, text: Text) -> Any:
-    return backend.encode(text) if isinstance(text, str) else backend.encode(*text)
-
-
-def _cut(backend: Any, text: Text, limit: int, truncation: bool, lead: int) -> list[Window]:
-    encoding = _encode(backend, text)
-    ids, type_ids, owners = encoding.ids, encoding.type_ids, encoding.sequence_ids
-    sides = [[index for index, owner in enumerate(owners) if owner == side] for side in (0, 1)]
-    fixed = [index for index, owner in enumerate(owners) if owner is None] + sides[0][:lead]
-    del sides[0][:lead]
-    room = limit - len(fixed)
-    if room < (2 if sides[1] else 1):
-        raise EdgewrightError(f"a limit of {limit} tokens leaves no room for text; raise max_length")
-
-    # The shorter side keeps what it needs, up to half: the "longest first" rule of transformers.
-    shorter = int(len(sides[0]) > len(sides[1]))
-    share = min(len(sides[shorter]), room // 2)
-    shares = [room - share, share] if shorter else [share, room - share]
-    if truncation:
-        first, second = ([side[:size]] for side, size in zip(sides, shares, strict=True))
-    else:
-        first, second = (even_pieces(side, size) for side, size in zip(sides, shares, strict=True))
-
-    # Both sides move on in step, so the work grows with the length and not with its square.
-    count = max(len(first), len(second))
-    picks = [sorted(fixed + first[n * len(first) // count] + second[n * len(second) // count]) for n in range(count)]
-    return [Window([ids[index] for index in pick], [type_ids[index] for index in pick]) for pick in picks]
-
-
-def even_pieces(items: list[int], most: int) -> list[list[int]]:
-    """The fewest pieces of at most `most` items, all of nearly one size, so that none is a scrap without context."""
-    count = -(-len(items) // most) if items else 1
-    return [items[n * len(items) // count : (n + 1) * len(items) // count] for n in range(count)]

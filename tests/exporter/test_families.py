@@ -5,38 +5,55 @@ import onnx
 import pytest
 import torch
 
-from edgewright import load, pipeline
+from edgewright import load
 from edgewright.bundle import Bundle
 from edgewright.exporter.check import open_graphs
 from edgewright.exporter.models import FAMILIES
 from edgewright.exporter.samples import Sample
+from edgewright.runtime.encoder import Encoder
 from edgewright.runtime.windows import Window
 from tests import oracle, tiny
 
-TEXTS = ["the army was cut off", "a", "她在北京拍照, and the king ordered an assault on the fortress instead " * 2]
+TEXTS = [("a",), ("the army was cut off",), ("她在北京拍照, and the king", "ordered an assault on the fortress")]
+HEADS = {
+    "ForSequenceClassification": "text-classification",
+    "ForTokenClassification": "token-classification",
+    "ForQuestionAnswering": "question-answering",
+    "ForMaskedLM": "fill-mask",
+    "": "feature-extraction",
+}
 
 
 def test_every_family_has_a_parity_test():
     assert {name.partition(":")[0] for name in tiny.CONFIGS} == set(FAMILIES)
 
 
-@pytest.mark.parametrize("name", tiny.ENCODERS)
-def test_encoder_logits(saved, name):
-    checkpoint = saved(name, num_labels=3)
-    results = pipeline(model=checkpoint.bundle())(TEXTS, top_k=None, function_to_apply="none", truncation=True)
-    for text, labels in zip(TEXTS, results, strict=True):
-        ids = checkpoint.tokenizer(
-            text, truncation=True, max_length=Bundle.open(checkpoint.bundle()).manifest.max_tokens["encoder"]
-        )
-        scores = [label["score"] for label in sorted(labels, key=lambda label: label["label"])]
-        np.testing.assert_allclose(scores, checkpoint.model(torch.tensor([ids.input_ids])).logits[0], atol=1e-4)
+@pytest.mark.parametrize(
+    ("name", "head", "task"),
+    [*((name, *head) for name in tiny.ENCODERS for head in HEADS.items()), ("bart", *next(iter(HEADS.items())))],
+)
+def test_encoder_outputs(saved, name, head, task):
+    checkpoint = saved(name, head)
+    bundle = Bundle.open(checkpoint.bundle(task=None if head else task))
+    assert bundle.manifest.tasks[0] == task
+    encoder = Encoder(bundle, 1)
+    for texts in TEXTS:
+        inputs = checkpoint.tokenizer(*texts, return_tensors="pt")
+        ids, types = inputs.input_ids[0].tolist(), inputs.get("token_type_ids", 0 * inputs.input_ids)[0].tolist()
+        outputs = checkpoint.model(**inputs)
+        expected = torch.stack(outputs[:2], -1) if task == "question-answering" else outputs[0]
+        expected = expected[:, [2, 0]] if task == "fill-mask" else expected
+        for actual in encoder([Window(ids, types, kept=[2, 0])] * 2):
+            np.testing.assert_allclose(actual.ravel(), expected.ravel(), atol=1e-4)
 
 
 @pytest.mark.parametrize("name", tiny.DECODERS)
 def test_decoder_logits(saved, name):
     checkpoint = saved(name)
-    (ids,) = oracle.random_prompts([300])  # more than one chunk
-    np.testing.assert_allclose(load(checkpoint.bundle()).logits(ids), oracle.logits(checkpoint.model, ids), atol=3e-4)
+    for ids in oracle.random_prompts([24, 25, 300]):  # on both sides of a long rotation; more than one chunk
+        np.testing.assert_allclose(
+            load(checkpoint.bundle()).logits(ids), oracle.logits(checkpoint.model, ids), atol=3e-4
+        )
 
 
 @pytest.mark.parametrize("name", tiny.ENCODER_DECODERS)
@@ -54,8 +71,9 @@ def test_encoder_decoder_logits(saved, name):
 @pytest.mark.parametrize("beams", [1, 4])
 @pytest.mark.parametrize("name", tiny.DECODERS | tiny.ENCODER_DECODERS)
 def test_same_tokens_alone_and_in_a_ragged_batch(saved, name, beams):
-    checkpoint, prompts = saved(name), oracle.random_prompts([1, 30, 7, 18])
+    checkpoint, prompts = saved(name), oracle.random_prompts([1, 30, 7, 18])  # these cross every window
     arguments = {"max_new_tokens": 14, "num_beams": beams, "no_repeat_ngram_size": 2}
+    arguments["suppress_tokens"] = [1]  # M2M100 would take it for padding, and give it no position
     model, expected = load(checkpoint.bundle()), oracle.generate(checkpoint.model, prompts, **arguments)
     assert model.generate(prompts, **arguments) == expected
     assert [model.generate([prompt], **arguments)[0] for prompt in prompts] == expected

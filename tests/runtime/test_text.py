@@ -8,8 +8,9 @@ from tokenizers import decoders, models, pre_tokenizers
 
 from edgewright import EdgewrightError
 from edgewright.runtime.chat import chat_ids
+from edgewright.runtime.sentences import sentences
 from edgewright.runtime.tokenizer import TextStream, Tokenizer
-from edgewright.runtime.windows import windows
+from edgewright.runtime.windows import Cutting, best_views, windows
 from tests import tiny
 
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "你好\n\n1. a"}]
@@ -81,7 +82,7 @@ words = st.lists(st.sampled_from("abcdefg"), min_size=1, max_size=60).map(" ".jo
 
 @given(words, st.integers(5, 30), st.integers(0, 1))
 def test_windows_hold_every_token_once(text, limit, lead):
-    (cut,), ids = windows(WORDS, [text], limit, lead=lead), WORDS.encode(text)
+    (cut,), ids = windows(WORDS, [text], Cutting(limit, lead=lead)), WORDS.encode(text)
     assert all(len(w.ids) <= limit and w.ids[: 1 + lead] == ids[: 1 + lead] and w.ids[-1] == ids[-1] for w in cut)
     assert [token for window in cut for token in window.ids[1 + lead : -1]] == ids[1 + lead : -1]
 
@@ -89,13 +90,38 @@ def test_windows_hold_every_token_once(text, limit, lead):
 @given(words, words, st.integers(5, 30))
 def test_pairs_are_truncated_as_in_transformers_or_else_kept_whole(first, second, limit):
     expected = tiny.word_tokenizer()(first, second, truncation=True, max_length=limit)
-    assert windows(WORDS, [(first, second)], limit, truncation=True) == [
-        [(expected["input_ids"], expected["token_type_ids"])]
-    ]
-    (cut,) = windows(WORDS, [(first, second)], limit)
+    ((only,),) = windows(WORDS, [(first, second)], Cutting(limit, truncation=True))
+    assert only[:2] == (expected["input_ids"], expected["token_type_ids"])
+    (cut,) = windows(WORDS, [(first, second)], Cutting(limit))
     assert max(len(window.ids) for window in cut) <= limit
     assert {token for window in cut for token in window.ids} == set(WORDS.backend.encode(first, second).ids)
 
 
 def test_an_empty_second_text_is_no_text():
-    assert windows(WORDS, [("a b", "")], 10) == windows(WORDS, ["a b"], 10)
+    assert windows(WORDS, [("a b", "")], Cutting(10)) == windows(WORDS, ["a b"], Cutting(10))
+
+
+@given(words, st.integers(4, 30), st.integers(0, 40))
+def test_overlapping_windows_give_one_view_of_every_token(text, limit, overlap):
+    (cut,), ids = windows(WORDS, [text], Cutting(limit, overlap=overlap)), WORDS.encode(text)
+    views = best_views(cut)
+    assert [cut[number].ids[position] for number, position in views.values()] == ids
+    context = min(overlap, (limit - 2) // 2) // 2
+    for place, (number, position) in views.items():
+        assert position >= min(place, context) and len(cut[number].ids) - position >= min(len(ids) - place, context)
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        ["Mr. J. Smith paid $3.50, e.g. in the U.S. on Monday.", ' "Why?"', " Nobody knows", "\n\nThe end"],
+        ["他说：“走吧。”", "真的吗？！", "好。", " OK"],
+    ],
+)
+def test_sentences(expected):
+    assert [gap + sentence for gap, sentence in sentences("".join(expected))] == expected
+
+
+@given(st.text("aB.!。 \n”"))
+def test_sentences_lose_nothing(text):
+    assert "".join(gap + sentence for gap, sentence in sentences(text)) == text.rstrip()

@@ -1,46 +1,40 @@
 """DistilBERT: BERT's arithmetic under other names, without token types."""
 
-from edgewright.exporter.attention import Attention
-from edgewright.exporter.config import Config
-from edgewright.exporter.layers import (
-    ACTIVATIONS,
-    MLP,
-    Architecture,
-    Branch,
-    Embedding,
-    Function,
-    Linear,
-    Norm,
-    Stack,
-    chain,
-)
-from edgewright.exporter.sequences import Heads
+from collections.abc import Mapping
+from typing import Any
+
+from edgewright.exporter.layers import ACTIVATIONS, Function, chain
+from edgewright.exporter.models.bert import Bert, Names
 from edgewright.exporter.weights import Weights
 
+_KEYS = {
+    "dim": "hidden_size",
+    "hidden_dim": "intermediate_size",
+    "n_heads": "num_attention_heads",
+    "n_layers": "num_hidden_layers",
+    "activation": "hidden_act",
+}
 
-def distilbert(config: Config, weights: Weights) -> Architecture:
-    width, inner = config.size("dim", 768), config.size("hidden_dim", 3072)
-    count, context = config.size("n_heads", 12), config.size("max_position_embeddings", 512)
-    activation = config.choice("activation", "gelu", ACTIVATIONS)
 
-    def norm(w: Weights) -> Norm:
-        return Norm.layer(w, width, 1e-12)
-
-    def layer(w: Weights) -> list[Branch]:
-        *qkv, out = (Linear.read(w / f"attention.{name}_lin", width, width) for name in ("q", "k", "v", "out"))
-        mlp = MLP(Linear.read(w / "ffn.lin1", width, inner), activation, Linear.read(w / "ffn.lin2", inner, width))
-        attention = Attention(Linear.fused(*qkv), out, Heads.of(count, width // count))
-        return [(norm(w / "sa_layer_norm"), attention), (norm(w / "output_layer_norm"), mlp)]
-
-    def classifier() -> Function:
-        pooler = Linear.read(weights / "pre_classifier", width, width)
-        return chain(pooler, ACTIVATIONS["relu"], Linear.read(weights / "classifier", width, len(config.labels)))
-
-    body = weights.base("distilbert")
-    embedding = Embedding(
-        body.get("embeddings.word_embeddings.weight", config.size("vocab_size", 30522), width),
-        body.get("embeddings.position_embeddings.weight", context, width),
-        norm=norm(body / "embeddings.LayerNorm"),
+class DistilBert(Bert):
+    defaults = {**Bert.defaults, "num_hidden_layers": 6}
+    prefix = "distilbert"
+    names = Names(
+        "transformer.layer",
+        ("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+        *("attention.out_lin", "sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
     )
-    layers = [layer(w) for w in body.layers("transformer.layer", config.size("n_layers", 6))]
-    return Architecture(Stack(embedding, layers, context, norm_first=False), heads={"text-classification": classifier})
+
+    def __init__(self, values: Mapping[str, Any], weights: Weights) -> None:
+        renamed = {bert: values[key] for key, bert in _KEYS.items() if key in values}
+        super().__init__({**values, **renamed, "layer_norm_eps": 1e-12}, weights)
+
+    def types(self, w: Weights, width: int) -> None:
+        return None
+
+    def classifier(self) -> Function:
+        return chain(self.dense(self.weights / "pre_classifier"), ACTIVATIONS["relu"], self.labeller("classifier"))
+
+    def mask_filler(self) -> Function:
+        dense, norm = self.dense(self.weights / "vocab_transform"), self.norm(self.weights / "vocab_layer_norm")
+        return chain(dense, self.activation(), norm, self.word_scores("vocab_projector"))

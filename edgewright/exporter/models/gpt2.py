@@ -1,49 +1,48 @@
 """GPT-2: learned positions, layer norms, and matrices stored as (inputs, outputs)."""
 
+from collections.abc import Callable
+
 from edgewright.exporter.attention import Attention
-from edgewright.exporter.config import Config
-from edgewright.exporter.layers import (
-    ACTIVATIONS,
-    MLP,
-    Architecture,
-    Branch,
-    Embedding,
-    Linear,
-    Norm,
-    Stack,
-    output_matrix,
-)
+from edgewright.exporter.layers import ACTIVATIONS, MLP, Branch, Embedding, Function, Linear, Norm, Stack
+from edgewright.exporter.models.family import Family
 from edgewright.exporter.sequences import Heads
-from edgewright.exporter.weights import Weights
+from edgewright.exporter.weights import Weight, Weights
 
 
-def gpt2(config: Config, weights: Weights) -> Architecture:
-    config.require(add_cross_attention=False)
-    width, count, context = config.size("n_embd", 768), config.size("n_head", 12), config.size("n_positions", 1024)
-    inner = config.size("n_inner", 4 * width)
-    activation = config.choice("activation_function", "gelu_new", ACTIVATIONS)
+class Gpt2(Family):
+    defaults = {"n_embd": 768, "n_head": 12, "n_layer": 12, "n_positions": 1024, "vocab_size": 50257}
+    handled = {"add_cross_attention": False}
+    prefix, width_key = "transformer", "n_embd"
 
-    def norm(w: Weights) -> Norm:
-        return Norm.layer(w, width, config.get("layer_norm_epsilon", 1e-5))
+    def decoder(self) -> Stack:
+        context = self.config.size("n_positions")
+        layers = [self.layer(w, index) for index, w in enumerate(self.body.layers("h", self.config.size("n_layer")))]
+        embedding = Embedding(self.table(), self.body.get("wpe.weight", context, self.width))
+        return Stack(embedding, layers, context, self.norm(self.body / "ln_f"))
 
-    def linear(w: Weights, inputs: int, outputs: int) -> Linear:
-        return Linear(w.get("weight", inputs, outputs).transposed(), w.get("bias", outputs))
+    def heads(self) -> dict[str, Callable[[], Function]]:
+        return {"text-generation": self.output_matrix}
 
-    def layer(index: int, w: Weights) -> list[Branch]:
+    def table(self) -> Weight:
+        return self.body.get("wte.weight", self.config.size("vocab_size"), self.width)
+
+    def layer(self, w: Weights, index: int) -> list[Branch]:
+        config, width = self.config, self.width
+        count, inner = config.size("n_head"), config.size("n_inner", 4 * width)
         scale = (width // count) ** -0.5 if config.get("scale_attn_weights", True) else 1.0
         if config.get("scale_attn_by_inverse_layer_idx", False):
             scale /= index + 1
-        heads = Heads.of(count, width // count, scale=scale)
-        attention = Attention(
-            linear(w / "attn.c_attn", width, 3 * width), linear(w / "attn.c_proj", width, width), heads
-        )
-        mlp = MLP(linear(w / "mlp.c_fc", width, inner), activation, linear(w / "mlp.c_proj", inner, width))
-        return [(norm(w / "ln_1"), attention), (norm(w / "ln_2"), mlp)]
+        qkv, out = _linear(w / "attn.c_attn", width, 3 * width), _linear(w / "attn.c_proj", width, width)
+        activation = config.choice("activation_function", "gelu_new", ACTIVATIONS)
+        mlp = MLP(_linear(w / "mlp.c_fc", width, inner), activation, _linear(w / "mlp.c_proj", inner, width))
+        return [
+            Branch(self.norm(w / "ln_1"), Attention(qkv, out, Heads.of(count, width // count, scale=scale))),
+            Branch(self.norm(w / "ln_2"), mlp),
+        ]
 
-    body = weights.base("transformer")
-    table = body.get("wte.weight", config.size("vocab_size", 50257), width)
-    layers = [layer(index, w) for index, w in enumerate(body.layers("h", config.size("n_layer", 12)))]
-    return Architecture(
-        decoder=Stack(Embedding(table, body.get("wpe.weight", context, width)), layers, context, norm(body / "ln_f")),
-        heads={"text-generation": lambda: output_matrix(config, weights, table, tied=True)},
-    )
+    def norm(self, w: Weights) -> Norm:
+        return Norm.layer(w, self.width, self.config.get("layer_norm_epsilon", 1e-5))
+
+
+def _linear(w: Weights, inputs: int, outputs: int) -> Linear:
+    return Linear(w.get("weight", inputs, outputs).transposed(), w.get("bias", outputs))

@@ -11,8 +11,8 @@ from edgewright.scores import log_softmax
 
 
 class BeamSearch(Search):
-    def __init__(self, prompt: list[int], source: list[int] | None, rules: Rules) -> None:
-        super().__init__(prompt, source, rules)
+    def __init__(self, prompt: list[int], source: list[int] | None, rules: Rules, draw: int = 0) -> None:
+        super().__init__(prompt, source, rules, draw)
         self._scores = np.full(len(self.rows), -1e9, np.float32)
         self._scores[0] = 0  # the rows start alike, so only one counts
         self._finished: list[tuple[float, list[int]]] = []
@@ -43,6 +43,8 @@ class BeamSearch(Search):
                 kept, warped = candidates(row, options, least)
                 row[:] = -np.inf
                 row[kept] = warped
+        if options.renormalize_logits:
+            scores = log_softmax(scores)
         totals = (scores + self._scores[:, None]).ravel()
         check_best(totals.max())
         # The highest after Gumbel noise are a sample without replacement.

@@ -11,28 +11,35 @@ from edgewright.bundle import Manifest
 from edgewright.runtime.session import Binding, Session
 
 
-def step_feeds(chunks: Sequence[Sequence[int]], past: Sequence[int], keep: int) -> dict[str, np.ndarray]:
+def step_feeds(
+    chunks: Sequence[Sequence[int]], past: Sequence[int], keep: int, shifts: Sequence[int]
+) -> dict[str, np.ndarray]:
     """The decoder's inputs for equally long `chunks` after `past` cached tokens, to get the last `keep` logits."""
     ids, start = np.array(chunks, np.int32), np.array(past, np.int32)
     width = ids.shape[1]
     return {
         "decoder_ids": ids,
-        "positions": start[:, None] + np.arange(width, dtype=np.int32),
+        "positions": (start + np.array(shifts, np.int32))[:, None] + np.arange(width, dtype=np.int32),
         "last_positions": start + (width - 1),
         "total_length": np.array(max(past) + width, np.int32),
         "first_kept": np.array([width - keep], np.int64),
     }
 
 
+def shift_for(geometry: dict[str, Any], length: int) -> int:
+    """Where in the rotary tables a sequence of `length` starts. Some models rotate all of a long one more slowly."""
+    return geometry["short_tokens"] if length > geometry["short_tokens"] else 0
+
+
 def rotary_feeds(geometry: dict[str, Any], length: int) -> dict[str, np.ndarray]:
-    """Rotary tables for `length` positions. They are made to measure because a whole context's can be huge."""
-    feeds = {}
+    """Rotary tables for up to `length` tokens. They are made to measure because a whole context's can be huge."""
+    feeds, shift = dict[str, np.ndarray](), shift_for(geometry, length)
     for index, rotary in enumerate(geometry["rotary"]):
-        angles = np.outer(np.arange(length, dtype=np.float32), np.array(rotary["frequencies"], np.float32))
-        feeds[f"cos.{index}"], feeds[f"sin.{index}"] = (
-            np.cos(angles) * rotary["scale"],
-            np.sin(angles) * rotary["scale"],
+        spans = (
+            [(shift, rotary["frequencies"]), (length, rotary["long"])] if shift else [(length, rotary["frequencies"])]
         )
+        angles = np.vstack([np.outer(np.arange(rows, dtype=np.float32), np.float32(rates)) for rows, rates in spans])
+        feeds |= {f"{wave.__name__}.{index}": wave(angles) * np.float32(rotary["scales"]) for wave in (np.cos, np.sin)}
     return feeds
 
 
@@ -54,6 +61,7 @@ class Cache:
         self.slots, self.beams = slots, beams
         self.draft_cost = manifest.draft_cost
         self.tokens: list[list[int]] = [[] for _ in range(slots * beams)]  # what each row holds
+        self._shifts = [0] * (slots * beams)
         self._session, self._manifest = session, manifest
         tensors, heads, size = (manifest.cache[key] for key in ("tensors", "heads", "head_size"))
         self._past = _zeros(tensors, slots * beams, heads, 0, size)
@@ -74,6 +82,17 @@ class Cache:
             grown[:, row, :, : len(tokens)] = self._past[:, row, :, : len(tokens)]
         self._past, self._rotary, self._bindings = grown, rotary_feeds(self._manifest.cache, capacity), {}
 
+    def expect(self, row: int, length: int) -> None:
+        """Say how long a row's sequence now is. It is emptied if that changes how its positions rotate."""
+        if (shift := shift_for(self._manifest.cache, length)) != self._shifts[row]:
+            self.reserve(length)
+            self.tokens[row], self._shifts[row] = [], shift
+
+    def room(self, length: int) -> int:
+        """How many tokens can join a sequence of `length` in one pass without that change."""
+        short = self._manifest.cache["short_tokens"]
+        return (short if length <= short else self._manifest.max_tokens["decoder"]) - length
+
     def extend(self, first_row: int, chunks: Sequence[Sequence[int]], keep: int = 1) -> np.ndarray:
         """Append a chunk to each row from `first_row` on: one token each, or any number to a single row.
 
@@ -87,7 +106,7 @@ class Cache:
             self._logits = _zeros(math.prod(shape))
         logits = self._logits[: math.prod(shape)].reshape(shape)
         binding = self._bindings.get(rows) or self._bind(rows)
-        binding.bind(step_feeds(chunks, past, keep), {"logits": logits})
+        binding.bind(step_feeds(chunks, past, keep, self._shifts[rows.start : rows.stop]), {"logits": logits})
         binding.run()
         for row, chunk in zip(rows, chunks, strict=True):
             self.tokens[row] += chunk
@@ -106,9 +125,10 @@ class Cache:
     def copy(self, source: int, target: int, length: int | None = None) -> None:
         """Make row `target` hold the first `length` tokens of row `source`, moving only what differs."""
         tokens = self.tokens[source][:length]
-        span = slice(shared_prefix(tokens, self.tokens[target]), len(tokens))
+        alike = self._shifts[source] == self._shifts[target]
+        span = slice(shared_prefix(tokens, self.tokens[target]) if alike else 0, len(tokens))
         self._past[:, target, :, span] = self._past[:, source, :, span]
-        self.tokens[target] = tokens
+        self.tokens[target], self._shifts[target] = tokens, self._shifts[source]
 
     def clear(self, slot: int) -> None:
         for row in range(slot * self.beams, (slot + 1) * self.beams):

@@ -42,18 +42,26 @@ def _admit(cache: Cache, slot: int, search: Search, encode: Encode) -> Search:
         cache.copy(lengths.index(max(lengths)), row, max(lengths))
     else:
         cache.set_source(slot, encode(search.source))
-    left_for_step = PREFILL_CHUNK if len(cache.tokens) == 1 else 1  # only a lone row can take several tokens
-    while len(prompt) - (cached := len(cache.tokens[row])) > left_for_step:
-        cache.extend(row, [prompt[cached : min(cached + PREFILL_CHUNK, len(prompt) - 1)]])
+    _catch_up(cache, row, prompt)
     for beam in range(1, cache.beams):
         cache.copy(row, row + beam)
     return search
 
 
+def _catch_up(cache: Cache, row: int, tokens: list[int]) -> None:
+    """Feed a row until one step can take the rest: a chunk if it is the only row, else a token."""
+    cache.expect(row, len(tokens))
+    left_for_step = PREFILL_CHUNK if len(cache.tokens) == 1 else 1
+    while len(tokens) - (cached := len(cache.tokens[row])) > left_for_step:
+        cache.extend(row, [tokens[cached : min(cached + PREFILL_CHUNK, len(tokens) - 1)]])
+
+
 def _step(cache: Cache, active: list[Search]) -> None:
     """One pass of the decoder: a token for every row, or a token and its drafts for a lone one."""
     rows = [tokens for search in active for tokens in search.rows]
-    draft = active[0].draft(cache.draft_cost) if len(rows) == 1 else []
+    for row, tokens in enumerate(rows):
+        _catch_up(cache, row, tokens)
+    draft = active[0].draft(cache.draft_cost)[: cache.room(len(rows[0]))] if len(rows) == 1 else []
     chunks = [tokens[len(cached) :] + draft for tokens, cached in zip(rows, cache.tokens, strict=False)]
     logits = cache.extend(0, chunks, keep=len(draft) + 1)
     for slot, search in enumerate(active):

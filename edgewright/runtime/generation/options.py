@@ -46,6 +46,8 @@ class Options:
     decoder_start_token_id: int | None = None
     forced_bos_token_id: int | None = None
     forced_eos_token_id: Sequence[int] = ()
+    renormalize_logits: bool = False
+    json_schema: Mapping[str, Any] | str | None = None
     speculate: bool = True
 
     @classmethod
@@ -65,6 +67,8 @@ class Options:
         options = cls(**{name: _checked(name, value, vocabulary) for name, value in values.items()})
         if options.num_return_sequences > options.num_beams and (options.num_beams > 1 or not options.samples):
             raise EdgewrightError("num_return_sequences above 1 needs do_sample=True, or at least as many num_beams")
+        if options.json_schema is not None and options.num_beams > 1:
+            raise EdgewrightError("json_schema does not work with beam search; pass num_beams=1")
         return options
 
     @property
@@ -85,7 +89,7 @@ def _checked(name: str, value: Any, vocabulary: int) -> Any:
         low, high = _RANGES[name]
         if not isinstance(value, Real) or not low <= float(value) <= high or math.isinf(value):
             raise EdgewrightError(f"{name} must be a number from {low} to {high}, not {value!r}")
-    elif name in ("do_sample", "early_stopping", "speculate"):
+    elif name in ("do_sample", "early_stopping", "renormalize_logits", "speculate"):
         if value not in (True, False) and (name, value) != ("early_stopping", "never"):
             raise EdgewrightError(f"{name} must be True or False, not {value!r}")
     elif name == "stop_strings":
@@ -96,7 +100,7 @@ def _checked(name: str, value: Any, vocabulary: int) -> Any:
         return [token_array(listed(word), vocabulary).tolist() for word in listed(value)]
     elif name in ("eos_token_id", "forced_eos_token_id", "suppress_tokens"):
         return token_array(listed(value), vocabulary).ravel().tolist() if listed(value) else []
-    elif name != "pad_token_id":
+    elif name not in ("pad_token_id", "json_schema"):
         check_count(name, value, 0)
         token_array(value, vocabulary)
     return value

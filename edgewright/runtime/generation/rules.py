@@ -1,11 +1,12 @@
 """What one request may say next, and when it has finished."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from edgewright.runtime.generation.options import Options
+from edgewright.runtime.generation.schema import Schema
+from edgewright.runtime.tokenizer import Tokenizer
 
 
 @dataclass
@@ -13,12 +14,15 @@ class Rules:
     options: Options
     prompt_length: int
     max_length: int  # prompt and new tokens together
-    decode: Callable[[Sequence[int], bool], str]
+    tokenizer: Tokenizer
+    vocabulary: int
     min_length: int = field(init=False)
 
     def __post_init__(self) -> None:
         least = self.options.min_new_tokens
         self.min_length = self.options.min_length if least is None else self.prompt_length + least
+        schema, ends = self.options.json_schema, self.options.eos_token_id
+        self._schema = None if schema is None else Schema(schema, self.tokenizer, self.vocabulary, ends)
 
     def apply(self, scores: np.ndarray, tokens: list[int]) -> None:
         """Change the next token's `scores` (vocabulary,) in place, as transformers' logits processors do."""
@@ -28,7 +32,9 @@ class Rules:
             scores[tokens] = np.where(seen < 0, seen * penalty, seen / penalty)
         if banned := self._banned(tokens):
             scores[banned] = -np.inf
-        if forced := self._forced(tokens):
+        if self._schema:
+            scores[~self._schema.allowed(tokens[self.prompt_length :], self.vocabulary)] = -np.inf
+        elif forced := self._forced(tokens):
             scores[:] = -np.inf
             scores[forced] = 0
 
@@ -56,12 +62,15 @@ class Rules:
         return []
 
     def finished(self, tokens: list[int]) -> bool:
-        if len(tokens) >= self.max_length or tokens[-1] in self.options.eos_token_id:
+        if tokens[-1] in self.options.eos_token_id:
             return True
-        return any(self._completes(stop, tokens) for stop in self.options.stop_strings)
+        cut = len(tokens) >= self.max_length or any(self._completes(stop, tokens) for stop in self.options.stop_strings)
+        if cut and self._schema:
+            self._schema.check_complete(tokens[self.prompt_length :])
+        return cut
 
     def _completes(self, stop: str, tokens: list[int]) -> bool:
         """Whether an occurrence of `stop` ends inside the last token."""
         tail = tokens[-len(stop.encode()) - 2 :]  # a token holds at least one byte
-        before = len(self.decode(tail[:-1], False).rstrip("\ufffd"))
-        return stop in self.decode(tail, False)[max(0, before - len(stop) + 1) :]
+        before = len(self.tokenizer.decode(tail[:-1], False).rstrip("\ufffd"))
+        return stop in self.tokenizer.decode(tail, False)[max(0, before - len(stop) + 1) :]

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from edgewright.errors import EdgewrightError, check_count, unknown
-from edgewright.runtime.pipelines.base import EncoderPipeline
+from edgewright.runtime.pipelines.reading import ReadingPipeline
 from edgewright.runtime.windows import Text
 from edgewright.scores import ACTIVATIONS
 
 _BEST: Any = object()  # top_k left out: the best label, outside a list
 
 
-class TextClassification(EncoderPipeline):
-    task = "text-classification"
+class TextClassification(ReadingPipeline):
     arguments = frozenset({"top_k", "function_to_apply", "truncation", "max_length"})
     input_names = ("inputs", "text")
 
@@ -31,7 +30,9 @@ class TextClassification(EncoderPipeline):
             raise unknown("function_to_apply", function_to_apply, ACTIVATIONS)
         if top_k is not None and top_k is not _BEST:
             check_count("top_k", top_k)
-        scores = ACTIVATIONS[activation](self._pooled([_text(item) for item in inputs], truncation, max_length))
+        scores = ACTIVATIONS[activation](
+            self._pooled([_text(item) for item in inputs], self._cutting(truncation, max_length))
+        )
         order = np.argsort(-scores, kind="stable")[:, : 1 if top_k is _BEST else top_k].tolist()
         ranked = [
             [{"label": self._head["labels"][index], "score": row[index]} for index in indices]

@@ -7,13 +7,12 @@ from edgewright.errors import EdgewrightError
 from edgewright.runtime.chat import chat_ids
 from edgewright.runtime.generation.options import NAMES
 from edgewright.runtime.pipelines.base import truncates
-from edgewright.runtime.pipelines.generating import GeneratingPipeline
+from edgewright.runtime.pipelines.generating import GeneratingPipeline, tidied
 from edgewright.runtime.tokenizer import TextStream
 
 
 class TextGeneration(GeneratingPipeline):
-    task = "text-generation"
-    arguments = NAMES | {"return_full_text", "continue_final_message", "truncation"}
+    arguments = NAMES | {"return_full_text", "continue_final_message", "truncation", "clean_up_tokenization_spaces"}
     input_names = ("text_inputs", "text", "messages")
 
     def read_row(self, row: Any, raw: bool = False) -> tuple[Any, dict[str, Any]]:
@@ -30,6 +29,7 @@ class TextGeneration(GeneratingPipeline):
         self,
         inputs: list[Any],
         return_full_text: bool = True,
+        clean_up_tokenization_spaces: bool = False,
         continue_final_message: bool | None = None,
         truncation: bool = False,
         **arguments: Any,
@@ -37,7 +37,10 @@ class TextGeneration(GeneratingPipeline):
         prompts = [self._prompt(item, continue_final_message, truncation, arguments) for item in inputs]
         results = []
         for item, prompt, sequences in zip(inputs, prompts, self._generate(prompts, arguments), strict=True):
-            texts = [TextStream(self.tokenizer, prompt).push(ids, last=True) for ids in sequences]
+            texts = [
+                tidied(TextStream(self.tokenizer, prompt).push(ids, last=True), clean_up_tokenization_spaces)
+                for ids in sequences
+            ]
             full = [_joined(item, text, continue_final_message) for text in texts] if return_full_text else texts
             results.append([{"generated_text": text} for text in full])
         return results
@@ -60,6 +63,8 @@ class TextGeneration(GeneratingPipeline):
             ids = chat_ids(self.tokenizer, item, _continues(item, continues))
         else:
             ids = self.tokenizer.encode(item) or self.tokenizer.encode(self.tokenizer.bos_token or "")
+            if ids[:2] == 2 * self.tokenizer.encode("")[:1]:  # the text began with the start token itself
+                ids = ids[1:]
         if not truncates(truncation):
             return ids
         # Keep the end, which is what the model continues, and leave room for the reply.
