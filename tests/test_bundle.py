@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from edgewright import EdgewrightError, export, load
+from edgewright import EdgewrightError, export, load, pipeline
 from edgewright.bundle import MANIFEST, Bundle
 from edgewright.exporter import export as export_module
 
@@ -68,3 +68,10 @@ def test_export_never_deletes_a_users_files(saved, bundle, inside_a_bundle):
     with pytest.raises(EdgewrightError, match=r"notes\.txt"):
         export(saved("gpt2").folder, output, precision="fp32")
     assert (output / "notes.txt").read_text() == "mine"
+
+
+def test_a_large_batch_uses_the_loaded_model_even_if_its_bundle_was_replaced(saved, tmp_path):
+    bundle, texts = shutil.copytree(saved("bert").bundle(), tmp_path / "bundle"), ["a " * n for n in range(60)]
+    classify, expected = pipeline(model=bundle, threads=2), pipeline(model=bundle, threads=2)(texts)
+    export(saved("bert:relu").folder, bundle, precision="fp32")
+    assert classify(texts) == expected
