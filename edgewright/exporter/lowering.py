@@ -1,6 +1,8 @@
 """The operators that compute a product or a lookup in each form."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,30 +16,48 @@ Matrices = Callable[[Weight], Rounded | None]  # None leaves a matrix as floats
 
 def lower(graph: Graph, matrices: Matrices, tied: set[str]) -> Iterator[Op]:
     """The graph as ONNX operators, one matrix in memory at a time. `tied` names those both multiplied and looked up."""
+    norms = _private_norms(graph)
     for step in graph.steps:
         if isinstance(step, Op):
-            yield step
+            yield from () if step.outputs[0] in norms else (step,)
             continue
         (source,), (target,) = step.inputs, step.outputs
         assert isinstance(step, Product | Lookup) and isinstance(source, Value)
         part = Graph(step.scope, prefix=f"{target.name}_")
         x, rounded = Value(part, source.name), matrices(step.weight)
+        if norm := norms.get(source):
+            yield _smoothed(norm, rounded.smoothing) if rounded else norm
+        elif rounded and isinstance(step, Product):
+            x *= rounded.smoothing
         if isinstance(step, Lookup):
             result = _look_up(x, rounded) if rounded else part.op("Gather", step.weight, x)
         else:
             if rounded is None:
                 result = x.op("com.microsoft.FusedMatMul", step.weight, transB=1)
             elif rounded.form.product == "integer":
-                result = _integer_product(_to_basis(x, rounded), rounded, step.weight.name in tied)
+                result = _integer_product(_rotated_for(x, rounded), rounded, step.weight.name in tied)
             else:
-                result = _block_product(_to_basis(x, rounded), rounded)
+                result = _block_product(_rotated_for(x, rounded), rounded)
             result = result + step.bias if step.bias else result
         result.name = target.name
         yield from (op for op in part.steps if isinstance(op, Op))
 
 
-def _to_basis(x: Value, rounded: Rounded) -> Value:
-    x *= rounded.smoothing
+def _private_norms(graph: Graph) -> dict[Value, Op]:
+    """By their outputs, the norms that one product alone reads. They can do its smoothing for nothing."""
+    readers = Counter(value for step in graph.steps for value in step.inputs if isinstance(value, Value))
+    multiplied = {value for step in graph.steps if isinstance(step, Product) for value in step.inputs}
+    norms = (
+        step for step in graph.steps if isinstance(step, Op) and step.kind in ("LayerNormalization", "RMSNormalization")
+    )
+    return {norm.outputs[0]: norm for norm in norms if norm.outputs[0] in multiplied and readers[norm.outputs[0]] == 1}
+
+
+def _smoothed(norm: Op, factors: np.ndarray) -> Op:
+    return replace(norm, inputs=[item.load() * factors if isinstance(item, Weight) else item for item in norm.inputs])
+
+
+def _rotated_for(x: Value, rounded: Rounded) -> Value:
     return _rotated(x, rotation(len(rounded.smoothing))) if rounded.form.rotated else x
 
 

@@ -10,6 +10,7 @@ MOST = 7
 
 # How often the token that followed the same last n tokens before will follow again, until a request shows otherwise.
 _ODDS = {8: 0.85, 5: 0.75, 3: 0.6, 2: 0.4, 1: 0.2}
+_MARGIN = 2.5  # over a token's cost in the products: attention and the step from one token to two cost more
 _MEMORY = 12  # in effect, the guesses that each estimate looks back over
 
 
@@ -38,7 +39,7 @@ class Drafter:
         context, draft, chance = tokens[-8:], list[int](), 1.0
         while len(draft) < min(most, MOST) and (guess := self._guess(context + draft)):
             chance *= self._odds[guess[0]]
-            if chance < 1.5 * self._cost:  # a guess must earn more than its cost, as the pass already does
+            if chance < _MARGIN * self._cost:
                 break
             draft.append(guess[1])
         return draft
