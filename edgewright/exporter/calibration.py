@@ -14,11 +14,12 @@ from edgewright.progress import Progress
 from edgewright.quantize.choice import Option, Plan
 from edgewright.quantize.compensation import Compensator
 from edgewright.quantize.fidelity import Measure
-from edgewright.quantize.forms import FLOAT, Form
+from edgewright.quantize.forms import FLOAT, INT8, INT8_ROTATED, Form
 from edgewright.quantize.rounding import Rounded, round_to_nearest
 
-_ROWS_COMPARED = 96  # of a matrix, to compare its forms
-_TOKENS_COMPARED = 192
+_WORTH_ROTATING = 2.5e-5  # in relative squared error; about a quarter of what 8 bits lose where there are no outliers
+_ROWS_COMPARED = 64  # of a matrix, to compare its forms
+_TOKENS_COMPARED = 128
 _LIKELY_TOKENS = 1024  # of a vocabulary, to compare the layers
 
 
@@ -57,8 +58,16 @@ class Calibration:
             self._head_inputs = exact[:: -(-len(exact) // _TOKENS_COMPARED)].copy()
             self._errors[step.weight.name] = self._compare_forms(step, self._head_inputs, rounded)
 
+    def opening_plan(self) -> Plan:
+        """The fastest forms, but rotated wherever outliers make that much better. It often spares a search."""
+        plan = {name: site.forms[0] for name, site in self._blueprint.sites.items()}
+        for name, errors in self._errors.items():
+            if plan[name] is INT8 and errors[INT8] - errors[INT8_ROTATED] > _WORTH_ROTATING:
+                plan[name] = INT8_ROTATED
+        return plan
+
     def options(self, samples: Sequence[Feeds], plan: Plan, measure: Measure) -> dict[str, list[Option]]:
-        """Each matrix's forms, with the error that each would cause at the model's output."""
+        """Each matrix's forms from that in `plan` on, with the error that each would cause at the model's output."""
         losses = self._losses_alone(samples, plan, measure)
         options = {}
         for name, site in self._blueprint.sites.items():
@@ -70,7 +79,8 @@ class Calibration:
                     {form: float(form is not FLOAT) for form in site.forms},
                     float(np.median([*losses.values()])),
                 )
-            options[name] = [Option(form, form.cost_of(*site.weight.shape), gain * errors[form]) for form in site.forms]
+            forms = site.forms[site.forms.index(plan[name]) :]
+            options[name] = [Option(form, form.cost_of(*site.weight.shape), gain * errors[form]) for form in forms]
         return options
 
     def _compare_forms(self, step: Product, inputs: np.ndarray, compensated: Rounded | None) -> dict[Form, float]:

@@ -10,6 +10,7 @@ from edgewright.exporter.blueprint import Blueprint, read_blueprint
 from edgewright.exporter.checkpoint import Checkpoint
 from edgewright.exporter.graph import Product
 from edgewright.exporter.quantization import Quantization
+from edgewright.exporter.weights import forget_reads
 from edgewright.exporter.writer import write_graphs, write_tokenizer
 from edgewright.progress import Progress
 from edgewright.quantize.choice import Plan
@@ -51,6 +52,8 @@ def export(
         raise EdgewrightError(
             f"cannot write {output}: {error.strerror or error}; check the space and the permissions"
         ) from error
+    finally:
+        forget_reads()
     return Bundle(output, blueprint.manifest)
 
 

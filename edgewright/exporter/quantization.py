@@ -25,9 +25,9 @@ from edgewright.runtime.model import Model
 
 SAMPLE_LENGTH = 160
 # Tokens of text for each purpose. Smoothing needs little; compensation fits a matrix, and needs much more.
-CALIBRATION_TOKENS = {"int8": 1536, "int4": 14_000}
-RANKING_TOKENS = {"int8": 48, "int4": 192}
-CHECK_TOKENS = 2048
+CALIBRATION_TOKENS = {"int8": 896, "int4": 14_000}
+RANKING_TOKENS = {"int8": 72, "int4": 192}
+CHECK_TOKENS = 1280
 _ACTIVATION_VALUES = 1 << 26  # of one layer's outputs, held at a time
 
 
@@ -49,19 +49,21 @@ class Quantization:
         calibration.run(self._feeds(learning), fastest)
         reference = Reference(self._blueprint, self._feeds(checking), self._scratch, self._progress)
 
-        plan, share = fastest, self._trial(fastest, reference)
-        fastest_bytes = self._bytes()
+        plan = calibration.opening_plan()
+        share, opening_bytes = self._trial(plan, reference), self._bytes()
         if share > AIM:
             probes = self._feeds(_probes(learning, RANKING_TOKENS[precision]))
-            rungs = path(calibration.options(probes, fastest, self._measure))
+            rungs = path(calibration.options(probes, plan, self._measure))
             plan = choose(rungs, share, lambda plan: self._trial(plan, reference), self._measure.power)
-            if plan != self._written and not self._trial(plan, reference) <= 1:
-                raise EdgewrightError("even the float model does not give steady, finite results; check the checkpoint")
+        elif share < AIM / 2 and plan != fastest:  # room to spare
+            plan = fastest if self._trial(fastest, reference) <= AIM else plan
+        if plan != self._written and self._trial(plan, reference) > 1:
+            raise EdgewrightError("even the float model does not give steady, finite results; check the checkpoint")
         assert self._manifest.fidelity
         self._manifest.fidelity |= {
             "tokens": sum(len(sample.target) or sample.tokens for sample in checking),
             "text": "built-in" if user_text is None else Path(user_text).name,
-            "growth": round(self._bytes() / fastest_bytes, 3),
+            "growth": round(self._bytes() / opening_bytes, 3),
         }
         return plan
 
@@ -104,9 +106,9 @@ class Quantization:
             held_out = len(items) // 3
             learn, check = items[held_out:] + learn, items[:held_out] + check
         learning = first_tokens(samples_of(learn, blueprint, SAMPLE_LENGTH), wanted)
-        # A text gives one vector or label, against a distribution for each token, so an encoder needs more of them.
+        # A decoder gives a figure for every token that it reads. The others need more text for as many.
         checking = first_tokens(
-            samples_of(check, blueprint, SAMPLE_LENGTH), CHECK_TOKENS * (1 if "decoder" in graphs else 2)
+            samples_of(check, blueprint, SAMPLE_LENGTH), CHECK_TOKENS * (1 if graphs == ["decoder"] else 3)
         )
         if not learning or not checking:
             raise EdgewrightError("the tokenizer gives ids outside the model's vocabulary; they do not belong together")

@@ -1,5 +1,6 @@
 """A checkpoint's tensors, read only when they are needed and a few rows at a time."""
 
+import functools
 import math
 import re
 import zipfile
@@ -128,6 +129,16 @@ class Weights:
             )
 
 
+@functools.lru_cache(maxsize=4)  # a matrix is read several times running, in up to three parts
+def _recent(read: Callable[[slice], np.ndarray], start: int, stop: int) -> np.ndarray:
+    values = read(slice(start, stop))
+    values.flags.writeable = False
+    return values
+
+
+forget_reads = _recent.cache_clear
+
+
 def _stored(key: str, shape: Sequence[int], kind: str, rows: Callable[[slice], np.ndarray]) -> Weight:
     def read(span: slice) -> np.ndarray:
         if kind not in ("F64", "F32", "F16", "BF16"):
@@ -138,7 +149,7 @@ def _stored(key: str, shape: Sequence[int], kind: str, rows: Callable[[slice], n
         return values
 
     name = re.sub(r"(?<=LayerNorm\.)(gamma|beta)$", lambda old: {"gamma": "weight", "beta": "bias"}[old[0]], key)
-    return Weight(name, tuple(shape), read)
+    return Weight(name, tuple(shape), lambda span: _recent(read, span.start, span.stop))
 
 
 def _index_safetensors(file: Path) -> list[Weight]:

@@ -1,12 +1,13 @@
 """How far a quantized model's outputs lie from the float model's, and the budgets that they must keep."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
-from edgewright.scores import ACTIVATIONS, log_softmax
+from edgewright.scores import ACTIVATIONS
 
 Figures = dict[str, float]
 
@@ -44,8 +45,7 @@ class TokenDistributions(Measure):
     budgets: ClassVar = {"int8": {"kl": 0.01}, "int4": {"kl": 0.10}}
 
     def compare(self, exact: np.ndarray, actual: np.ndarray) -> np.ndarray:
-        expected = log_softmax(exact)
-        divergence = (np.exp(expected) * (expected - log_softmax(actual))).sum(axis=-1)
+        divergence = np.array([_divergence(first, second) for first, second in zip(exact, actual, strict=True)])
         return _with_agreement(np.maximum(divergence, 0), exact, actual)
 
     def figures(self, compared: np.ndarray) -> Figures:
@@ -126,6 +126,14 @@ class Answers(Labels):
 
     def compare(self, exact: np.ndarray, actual: np.ndarray) -> np.ndarray:
         return super().compare(exact.T, actual.T)
+
+
+def _divergence(exact: np.ndarray, actual: np.ndarray) -> float:
+    """KL for one token. A row at a time stays in the processor's cache."""
+    exact, actual = exact - exact.max(), actual - actual.max()
+    weights = np.exp(exact)
+    total = float(weights.sum())
+    return float(np.einsum("i,i", weights, exact - actual)) / total + math.log(float(np.exp(actual).sum()) / total)
 
 
 def _with_agreement(losses: np.ndarray, exact: np.ndarray, actual: np.ndarray) -> np.ndarray:
