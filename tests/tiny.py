@@ -89,7 +89,7 @@ ENCODER_DECODERS = {
 CONFIGS = ENCODERS | DECODERS | ENCODER_DECODERS
 
 
-def _corpus():
+def corpus():
     return (resources.files("edgewright.quantize") / "text/calibration.txt").read_text(encoding="utf-8").splitlines()
 
 
@@ -104,7 +104,7 @@ def byte_tokenizer(ends_with_eos=False):
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    backend.train_from_iterator(_corpus(), trainer)
+    backend.train_from_iterator(corpus(), trainer)
     form = "$A </s>" if ends_with_eos else "<s> $A"
     backend.post_processor = processors.TemplateProcessing(form, "$A </s> $B </s>", [("<s>", 1), ("</s>", 2)])
     template = None if ends_with_eos else CHAT_TEMPLATE
@@ -118,7 +118,7 @@ def word_tokenizer(pad_id=0, token_types=True):
     special = ["[CLS]", "[SEP]", "[UNK]", "[MASK]"]
     special.insert(pad_id, "[PAD]")
     letters = "abcdefghijklmnopqrstuvwxyz0123456789"
-    words = sorted({word.lower() for line in _corpus() for word in line.split() if word.isascii() and word.isalpha()})
+    words = sorted({word.lower() for line in corpus() for word in line.split() if word.isascii() and word.isalpha()})
     pieces = [*special, *letters, *(f"##{c}" for c in letters), *".,!?'。，我用在北京拍照你他是谁住上海王小明", *words]
     vocabulary = {piece: index for index, piece in enumerate([*dict.fromkeys(pieces)][:VOCABULARY])}
     backend = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))

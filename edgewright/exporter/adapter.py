@@ -41,6 +41,10 @@ def open_weights(checkpoint: Checkpoint) -> tuple[Weights, dict[str, Any]]:
             tensors[name] = replace(weight, name=name)
     for key, down in adapter.items():
         if found := re.fullmatch(r"(.+)\.lora_(embedding_)?A(\.weight)?", key):
+            if found[2] and "lm_head.weight" not in tensors and (table := _in_base(f"{found[1]}.weight", tensors)):
+                tensors["lm_head.weight"] = replace(
+                    tensors[table], name="lm_head.weight"
+                )  # a tied head stays as it was
             target, up = _in_base(f"{found[1]}.weight", tensors), adapter.get(re.sub(r"A(?=(\.weight)?$)", "B", key))
             if not target or not up:
                 raise EdgewrightError(f"the adapter changes {found[1]}, which {checkpoint.base.name} does not have")

@@ -129,8 +129,16 @@ def _converted(checkpoint: Checkpoint) -> dict[str, Any]:
     if pieces and (vocabulary := checkpoint.json("vocab.json")):  # transformers has no conversion for these
         from edgewright.exporter.sentencepiece_files import from_sentencepiece
 
-        Config(checkpoint.json("tokenizer_config.json"), file="tokenizer_config.json").require(separate_vocabs=False)
-        return json.loads(from_sentencepiece(pieces, vocabulary).to_str())
+        config = Config(checkpoint.json("tokenizer_config.json"), file="tokenizer_config.json")
+        config.require(separate_vocabs=False)
+        tokenizer = from_sentencepiece(pieces, vocabulary)
+        if pieces.name != "source.spm":  # M2M100, whose languages follow the vocabulary and need not be in any file
+            from transformers.models.m2m_100.tokenization_m2m_100 import FAIRSEQ_LANGUAGE_CODES
+
+            tokenizer.add_special_tokens(
+                [f"__{code}__" for code in config.choice("language_codes", "m2m100", FAIRSEQ_LANGUAGE_CODES)]
+            )
+        return json.loads(tokenizer.to_str())
     if not [name for name in _SOURCES if checkpoint.file(name)]:
         raise EdgewrightError(f"{checkpoint.name} has no tokenizer files; save the tokenizer beside the model")
     checkpoint.file("added_tokens.json")
