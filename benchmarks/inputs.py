@@ -1,7 +1,8 @@
 """The texts that benchmarks run on: the project's own, or those of a data folder.
 
 A data folder holds JSON Lines: chat.jsonl (text, category), wikitext2.jsonl, sst2.jsonl (text, label),
-stsb.jsonl (a, b), translation.jsonl (en, de) and squad_zh.jsonl (context).
+stsb.jsonl (a, b), translation.jsonl (en, de), ner.jsonl (tokens), squad.jsonl (question, context) and
+squad_zh.jsonl (context).
 """
 
 import itertools

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import huggingface_hub
+import huggingface_hub.utils
 
 from edgewright.runtime.threads import thread_count
 
@@ -39,6 +39,8 @@ PEERS = {
 
 @functools.cache
 def checkpoint(model):
+    if Path(model).is_dir():
+        return Path(model)
     huggingface_hub.utils.disable_progress_bars()
     files = ["*.json", "model*.safetensors", "*.txt", "*.model", "*.jinja"]
     return Path(

@@ -33,6 +33,7 @@ def cases(inputs):
     peers = ("Edgewright, no drafts", "llama.cpp", "OpenVINO")
     yield "stream int8", works.Stream(SMALL, inputs), at("int8", *peers, "CTranslate2", "optimum")
     yield "stream int4", works.Stream(SMALL, inputs), at("int4", *peers, "onnxruntime-genai")
+    yield "continue prose", works.Continue(SMALL, inputs), at("int8", *peers[:2], "optimum")
     for precision in ("int8", "int4"):
         yield f"stream {precision}", works.Stream(LARGER, inputs), at(precision, "llama.cpp")
     for length in (128, 1024):
@@ -111,8 +112,8 @@ def report(name, rows):
         ratio = "" if row is rows[0] else spread(ratios(rows[0], row), 2)
         cells = (name if row is rows[0] else "", row["runtime"], speed, ratio, fidelity, f"{row['megabytes']:.0f}")
         print(f"| {' | '.join(cells)} |")
-    if "no drafts" in rows[1]["runtime"]:
-        parts = sorted({part for rates in rows[0]["rates"] for part in rates} - {""})
+    parts = sorted({part for rates in rows[0]["rates"] for part in rates} - {""})
+    if parts and any("no drafts" in row["runtime"] for row in rows):
         gains = ", ".join(
             f"{part} {statistics.median(found):.2f}" for part in parts if (found := ratios(*rows[:2], part))
         )

@@ -67,6 +67,16 @@ class Stream(Work):
         return {name: tokens / seconds for name, (tokens, seconds) in spans.items() if tokens}
 
 
+class Continue(Work):
+    """128 tokens of prose, continued for up to 128: tokens a second after the first."""
+
+    unit = "tokens/s"
+
+    def rates(self, worker, round_number):
+        runs = [worker.call("stream", self.prose(128, 7 * (3 * round_number + n)), 128)[0] for n in range(3)]
+        return {"": sum(len(times) - 1 for times in runs) / sum(times[-1] - times[0] for times in runs)}
+
+
 class Prefill(Work):
     unit = "tokens/s"
 
