@@ -68,7 +68,7 @@ class Bundle:
 
 
 def is_bundle(path: str | os.PathLike[str]) -> bool:
-    return (Path(path).expanduser() / MANIFEST).is_file()
+    return os.path.isfile(Path(path).expanduser() / MANIFEST)  # noqa: PTH113  (pathlib raises for a very long name)
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -14,6 +14,7 @@ from edgewright.bundle import Bundle
 from edgewright.errors import EdgewrightError
 from edgewright.rows import Row, read_rows
 from edgewright.runtime.batch import results_for
+from edgewright.runtime.generation.options import overlaid
 from edgewright.runtime.pipelines.base import Pipeline
 from edgewright.runtime.pipelines.generating import GeneratingPipeline
 
@@ -160,17 +161,17 @@ def inspect(bundle: str, as_json: bool) -> None:
 
 
 def _pipeline(model: str, task: str | None, options: dict[str, Any], **defaults: Any) -> Pipeline:
-    for setting in options.pop("settings"):
+    settings, given = options.pop("settings"), {name: value for name, value in options.items() if value is not None}
+    for setting in settings:
         name, equals, value = setting.partition("=")
-        if not equals:
-            raise click.UsageError(f"--set takes NAME=VALUE, not {setting!r}")
+        if not equals or name in ("task", "model", "progress"):
+            raise click.UsageError(f"--set takes NAME=VALUE for an argument of the task, not {setting!r}")
         try:
-            defaults[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
+            given[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
         except ValueError:
-            defaults[name] = value
-    given = defaults | {name: value for name, value in options.items() if value is not None}
+            given[name] = value
     with terminal.progress_bar() as progress:
-        return api.pipeline(task, model, progress=progress, **given)
+        return api.pipeline(task, model, progress=progress, **overlaid(defaults, given))
 
 
 def _print_stream(pipe: GeneratingPipeline, prompt: Any) -> str:

@@ -16,6 +16,8 @@ def test_a_checkpoint_is_exported_once_for_each_content_and_option(edited):
         return bool(stages)
 
     assert [exports(precision="fp32"), exports(precision="fp32"), exports(), exports()] == [True, False, True, False]
+    (folder / "my texts.txt").write_text("not part of the model")
+    assert not exports()
     (folder / "config.json").write_text((folder / "config.json").read_text().replace('"gelu"', '"relu"'))
     assert exports(precision="fp32")
 

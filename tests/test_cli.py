@@ -75,7 +75,8 @@ def test_chat_remembers_until_cleared(saved):
 
 
 @pytest.mark.parametrize(
-    "command", [["run", "./absent", "a"], ["inspect", "."], ["export", "./absent", "-o", "unwritten"]]
+    "command",
+    [["run", "./absent", "a"], ["inspect", "."], ["run", "long" * 99, "a"], ["export", "./absent", "-o", "unwritten"]],
 )
 def test_an_error_is_one_line(command):
     output, error = edgewright(*command, status=1)

@@ -1,7 +1,6 @@
 """The per-user cache of bundles that were exported on demand."""
 
 import hashlib
-import os
 import re
 import tempfile
 from contextlib import suppress
@@ -10,14 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from edgewright.bundle import Bundle, is_bundle
-from edgewright.exporter.checkpoint import Checkpoint, Location
+from edgewright.exporter.checkpoint import Checkpoint, Location, cache_folder
 from edgewright.progress import Progress
 from edgewright.tasks import canonical
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "edgewright"
-    return Path(os.environ.get("EDGEWRIGHT_CACHE") or default).expanduser().resolve()
 
 
 def cached_bundle(

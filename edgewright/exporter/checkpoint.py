@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,18 +15,28 @@ from edgewright.errors import EdgewrightError
 Location = str | os.PathLike[str]
 
 
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "edgewright"
+    return Path(os.environ.get("EDGEWRIGHT_CACHE") or default).expanduser().resolve()
+
+
 class Checkpoint:
     def __init__(self, model: Location, revision: str | None = None, tokenizer: Location | None = None) -> None:
         """`tokenizer` names another checkpoint to take the tokenizer from."""
         folder = Path(model).expanduser()
-        self.on_hub = not folder.is_dir()
+        self.on_hub = not os.path.isdir(folder)  # noqa: PTH112  (pathlib raises for a very long name)
         self.base: Checkpoint | None = None  # the model that an adapter changes
         if not self.on_hub:
             if revision:
                 raise EdgewrightError(f"{model} is a folder, which has no revisions; leave out the revision")
             self.folder = folder.resolve()
             self.name, self.revision = str(self.folder), _fingerprint(self.folder)
-        elif isinstance(model, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model) and not folder.exists():
+        elif (
+            isinstance(model, str)
+            and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model)
+            and len(model) < 200
+            and not folder.exists()
+        ):
             self.name, self.revision = model, revision or "main"
             try:
                 self.folder = self._download("config.json").parent
@@ -71,11 +81,19 @@ class Checkpoint:
 
     @cached_property
     def _listing(self) -> set[str]:
-        """The files on the hub. An export that mistook an unreachable file for an absent one would be wrong."""
+        """The files on the hub, kept for use offline: a file that is only out of reach must not pass as absent."""
+        kept = cache_folder() / "listings" / f"{self.name.replace('/', '--')}-{self.revision}.json"
+        if kept.is_file():
+            return set(json.loads(kept.read_bytes()))
         with self._hub() as hub:
-            if hub.constants.HF_HUB_OFFLINE:
-                return set()
-            return {sibling.rfilename for sibling in hub.model_info(self.name, revision=self.revision).siblings}
+            info = hub.model_info(self.name, revision=self.revision)
+        names = [sibling.rfilename for sibling in info.siblings]
+        if info.sha == self.revision:  # a commit never changes
+            with suppress(OSError):
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                (draft := kept.with_suffix(f".{os.getpid()}")).write_text(json.dumps(names))
+                draft.replace(kept)
+        return set(names)
 
     def _download(self, name: str) -> Path:
         with self._hub() as hub:
@@ -91,17 +109,20 @@ class Checkpoint:
             cause = str(error).partition("\n")[0].partition(". ")[0]
             raise EdgewrightError(
                 f"{self.name} is not a folder, and the hub did not give it ({cause}); check the name and the "
-                "connection, set HF_TOKEN for a gated model, or set HF_HUB_OFFLINE=1 to use only what is downloaded"
+                "connection, set HF_TOKEN for a gated model, or give the checkpoint's folder"
             ) from error
 
 
 def _fingerprint(folder: Path) -> str:
     """Changes whenever a file of the checkpoint is written, without reading gigabytes to find out."""
     files = sorted(path for pattern in ("*", "[0-9]_*/*") for path in folder.glob(pattern) if path.is_file())
-    stats = [(str(path.relative_to(folder)), path.stat()) for path in files if path.suffix in _SUFFIXES]
+    stats = [(str(path.relative_to(folder)), path.stat()) for path in files if _READ.fullmatch(path.name)]
     return hashlib.sha256(repr([(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in stats]).encode()).hexdigest()[
         :40
     ]
 
 
-_SUFFIXES = {".json", ".safetensors", ".bin", ".txt", ".model", ".spm", ".jinja"}
+_READ = re.compile(
+    r".*\.(safetensors|model|spm|jinja)|(pytorch|adapter)_model.*\.bin|(vocab|merges)\.txt"
+    r"|(.*config.*|.*\.index|tokenizer|vocab|modules|special_tokens_map|added_tokens)\.json"
+)

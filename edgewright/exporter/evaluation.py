@@ -26,7 +26,7 @@ _WORST = 5
 def source_checkpoint(bundle: Bundle, moved_to: str | os.PathLike[str] | None) -> Checkpoint:
     """The checkpoint that `bundle` was made from."""
     source = bundle.manifest.source
-    if moved_to is not None:
+    if moved_to is not None and (str(moved_to) != source["model"] or Path(moved_to).is_absolute()):
         return Checkpoint(moved_to, tokenizer=source.get("tokenizer"))
     if not Path(source["model"]).is_absolute():
         return Checkpoint(source["model"], source["revision"], source.get("tokenizer"))

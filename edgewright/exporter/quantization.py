@@ -39,7 +39,7 @@ class Quantization:
         self._folder, self._scratch, self._progress = folder, scratch, progress
         self._rounder, self._measure = Rounder(scratch), measure_for(blueprint.manifest)
         self._written: Plan = {}
-        self._trials = 0
+        self._trials = self._held_out = 0
 
     def run(self, user_text: str | os.PathLike[str] | None) -> Plan:
         precision, sites = self._manifest.precision, self._blueprint.sites
@@ -62,7 +62,9 @@ class Quantization:
         assert self._manifest.fidelity
         self._manifest.fidelity |= {
             "tokens": sum(len(sample.target) or sample.tokens for sample in checking),
-            "text": "built-in" if user_text is None else Path(user_text).name,
+            "text": " and ".join(
+                dict.fromkeys(Path(user_text or "").name if s.item < self._held_out else "built-in" for s in checking)
+            ),
             "growth": round(self._bytes() / opening_bytes, 3),
         }
         return plan
@@ -103,7 +105,7 @@ class Quantization:
             if not items:
                 raise EdgewrightError(f"{user_text} holds no text to calibrate on; give one text a line")
             items = [items[index] for index in np.random.default_rng(0).permutation(len(items))]  # files come sorted
-            held_out = len(items) // 3
+            self._held_out = held_out = len(items) // 3
             learn, check = items[held_out:] + learn, items[:held_out] + check
         learning = first_tokens(samples_of(learn, blueprint, SAMPLE_LENGTH), wanted)
         # A decoder gives a figure for every token that it reads. The others need more text for as many.

@@ -92,7 +92,10 @@ def item_of(row: Row) -> Item:
         if isinstance(value, Mapping):
             if isinstance(value.get("messages"), list):
                 return value["messages"]
-            for first, second in (("text", "text_pair"), ("question", "context")):
+            for first, second in (
+                ("question", "context"),
+                *((name, "text_pair") for name in ("text", "inputs", "text_inputs", "sentences")),
+            ):
                 if first in value:
                     return (
                         (check_text(value[first]), check_text(value[second]))

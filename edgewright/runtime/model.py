@@ -126,7 +126,7 @@ class Model:
     def _max_length(self, options: Options, prompt: int, source: int, arguments: Mapping[str, Any]) -> int:
         """Where a sequence must end: at the caller's limit, else the model's, and always inside the context."""
         context = self.manifest.max_tokens["decoder"]
-        least = prompt + (options.min_new_tokens or 0)
+        least = options.min_length if options.min_new_tokens is None else prompt + options.min_new_tokens
         if max(least, prompt + 1) > context:
             raise EdgewrightError(
                 f"the prompt and reply need at least {max(least, prompt + 1)} tokens and the model holds {context}; "

@@ -79,15 +79,21 @@ class TextStream:
 
     def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int] = ()) -> None:
         self._decode = tokenizer.decode
-        self._ids = list(prompt[-self.CONTEXT :])
+        contexts = (list(prompt[-self.CONTEXT - extra :]) for extra in range(4))  # it must not start inside a character
+        self._ids = min(contexts, key=lambda ids: self._decode(ids).startswith("\ufffd"))
         self._shown = len(self._ids)
 
     def push(self, ids: Sequence[int], last: bool = False) -> str:
         self._ids += ids
         text = self._decode(self._ids)
+        if last:  # a length limit can fall inside a character, and one stray byte can spoil a whole run of byte tokens
+            ends = range(len(self._ids), max(len(self._ids) - 4, self._shown - 1), -1)
+            text = next(
+                (whole for end in ends if not (whole := self._decode(self._ids[:end])).endswith("\ufffd")), text
+            )
         piece = text[len(self._decode(self._ids[: self._shown])) :]
         if not piece or (text.endswith("\ufffd") and not last):
             return ""
         del self._ids[: self._shown]
         self._shown = len(self._ids)
-        return piece.rstrip("\ufffd")  # a length limit can fall inside a character
+        return piece.rstrip("\ufffd")

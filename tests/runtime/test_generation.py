@@ -104,6 +104,7 @@ def test_lengths(saved):
     assert len(model.generate([[7] * 390], max_new_tokens=50, **endless)[0]) == 10  # the context is 400
     with pytest.raises(EdgewrightError, match=r"401 tokens.*400"):
         model.generate([[7] * 401])
+    assert len(model.generate([[7]], min_length=300, **endless)[0]) == 299
     assert model.generate([]) == []
 
 
@@ -226,6 +227,7 @@ def test_threads_and_abandoned_streams_change_nothing(decoder):
         ([[1]], {"max_new_token": 3}, "did you mean 'max_new_tokens'"),
         ([[1]], {"temperature": -1}, "temperature"),
         ([[1]], {"top_p": "0.9"}, "top_p"),
+        ([[1]], {"min_new_tokens": 9, "max_new_tokens": 5}, "at least 9"),
         ([[1]], {"num_beams": 0}, "num_beams"),
         ([[1]], {"num_return_sequences": 2}, "do_sample"),
         ([[1, 1, 1]], {"max_length": 2}, "max_new_tokens"),

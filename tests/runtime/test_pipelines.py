@@ -121,3 +121,21 @@ def test_a_pipeline_pickles_by_reference(saved):
 def test_bad_calls_are_explained(saved, name, inputs, arguments, message):
     with pytest.raises(EdgewrightError, match=message):
         pipeline(model=saved(name).bundle())(inputs, **arguments)
+
+
+def test_top_k_given_to_pipeline_nests_as_in_transformers(saved):
+    checkpoint = saved("bert")
+    theirs = transformers.pipeline("text-classification", checkpoint.model, tokenizer=checkpoint.tokenizer, top_k=None)
+    oracle.assert_same(pipeline(model=checkpoint.bundle(), top_k=None)("a b"), theirs("a b"))
+
+
+def test_a_calls_length_overrules_the_pipelines(saved):
+    pipe = pipeline(model=saved("llama").bundle(), **READABLE)
+    assert pipe("a", max_length=4) == pipe("a", max_new_tokens=2) != pipe("a")
+
+
+def test_a_truncated_prompt_keeps_its_start_token_and_room_for_a_reply(saved, monkeypatch):
+    pipe, prompts = pipeline(model=saved("llama").bundle()), []
+    monkeypatch.setattr(pipe.model, "generate", lambda given, **_: prompts.extend(given) or [[]])
+    pipe(text := "a b " * 900 + "end", truncation=True)
+    assert prompts == [[pipe.tokenizer.bos_token_id, *pipe.tokenizer.encode(text)[-(1024 - 256 - 1) :]]]

@@ -47,6 +47,14 @@ def test_a_stream_keeps_the_spaces_that_depend_on_context():
     assert tokenizer.unreadable("a 北京 bc") == ["北京"]
 
 
+def test_runs_of_byte_tokens_survive_a_cut_at_either_end():
+    backend = Backend(models.BPE({"a": 256, **{f"<0x{n:02X}>": n for n in range(256)}}, [], byte_fallback=True))
+    backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer = Tokenizer(backend, {"special_tokens": {}, "chat_template": None})
+    prompt, ids = tokenizer.encode("聪龘"), tokenizer.encode("龘a聪龘🙂")[:-1]
+    assert TextStream(tokenizer, prompt).push(ids, last=True) == "".join(streamed(tokenizer, ids, prompt)) == "龘a聪龘"
+
+
 @pytest.mark.parametrize("continues", [False, True])
 def test_chat_ids_are_those_of_transformers(continues):
     messages = [*CHAT, {"role": "assistant", "content": "Well,"}] if continues else CHAT

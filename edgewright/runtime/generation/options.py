@@ -56,12 +56,13 @@ class Options:
         for name in arguments.keys() - NAMES:
             raise unknown("the argument", name, NAMES)
         given = {name: value for name, value in arguments.items() if value is not None}
-        values = {**defaults, **given}
+        values = overlaid(defaults, given)
         if "top_k" in arguments and "top_k" not in given:
             values["top_k"] = 0
-        for bound in ("max", "min"):
-            if f"{bound}_length" in given and f"{bound}_new_tokens" not in given:
-                values.pop(f"{bound}_new_tokens", None)
+        for kind in ("new_tokens", "length"):
+            if given.get(f"min_{kind}", 0) and f"max_{kind}" in given:
+                check_count(f"min_{kind}", given[f"min_{kind}"])
+                check_count(f"with that minimum, max_{kind}", given[f"max_{kind}"], given[f"min_{kind}"])
         if "do_sample" not in given and given.keys() & {"temperature", "top_k", "top_p", "min_p"}:
             values["do_sample"] = True
         options = cls(**{name: _checked(name, value, vocabulary) for name, value in values.items()})
@@ -77,6 +78,12 @@ class Options:
 
 
 NAMES = frozenset(field.name for field in fields(Options))
+
+
+def overlaid(defaults: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """`arguments` over `defaults`. A length that is given sets aside a default for the same bound in new tokens."""
+    aside = {f"{bound}_new_tokens" for bound in ("min", "max") if arguments.get(f"{bound}_length") is not None}
+    return {name: value for name, value in defaults.items() if name not in aside} | dict(arguments)
 
 
 def _checked(name: str, value: Any, vocabulary: int) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from edgewright.bundle import Bundle
 from edgewright.errors import EdgewrightError, check_count, unknown
+from edgewright.runtime.generation.options import overlaid
 from edgewright.runtime.tokenizer import Tokenizer
 
 
@@ -31,14 +32,14 @@ class Pipeline(ABC):
         for name in self.input_names:
             if inputs is None:
                 inputs = arguments.pop(name, None)
-        arguments = self._merged(dict(zip(self.positional, more, strict=False)) | arguments)
+        merged = self._merged(dict(zip(self.positional, more, strict=False)) | arguments)
         if self._is_one(inputs):
-            return self._alone(inputs, self._run([inputs], **arguments), arguments)
+            return self._alone(inputs, self._run([inputs], **merged), arguments)
         if not isinstance(inputs, Iterable) or isinstance(inputs, bytes):
             raise EdgewrightError(f"{self.task} takes a text or a list of texts, not {type(inputs).__name__}")
-        return self._several(self._run(list(inputs), **arguments))
+        return self._several(self._run(list(inputs), **merged))
 
-    def each(self, inputs: list[Any], **arguments: Any) -> Any:
+    def each(self, inputs: list[Any], /, **arguments: Any) -> Any:
         """Exactly one result for each input, free of the special cases that a call shares with transformers."""
         return self._run(inputs, **self._merged(arguments))
 
@@ -60,7 +61,7 @@ class Pipeline(ABC):
         """`arguments` over those given to pipeline(). Any batch_size or padding is met: neither changes a result."""
         for name in arguments.keys() - self.arguments - {"batch_size", "padding"}:
             raise unknown(f"for {self.task}, the argument", name, self.arguments)
-        merged = {**self.defaults, **arguments}
+        merged = overlaid(self.defaults, arguments)
         merged.pop("padding", None)
         if (size := merged.pop("batch_size", None)) is not None:
             check_count("batch_size", size)
@@ -70,7 +71,7 @@ class Pipeline(ABC):
         return isinstance(inputs, str | Mapping)
 
     def _alone(self, item: Any, results: Any, arguments: Mapping[str, Any]) -> Any:
-        """What to return for one input that came outside a list."""
+        """What to return for one input that came outside a list. `arguments` are the call's own."""
         return results[0]
 
     def _several(self, results: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 from edgewright.errors import EdgewrightError
 from edgewright.runtime.chat import chat_ids
 from edgewright.runtime.generation.options import NAMES
+from edgewright.runtime.model import DEFAULT_NEW_TOKENS
 from edgewright.runtime.pipelines.base import truncates
 from edgewright.runtime.pipelines.generating import GeneratingPipeline, tidied
 from edgewright.runtime.tokenizer import TextStream
@@ -67,9 +68,13 @@ class TextGeneration(GeneratingPipeline):
                 ids = ids[1:]
         if not truncates(truncation):
             return ids
-        # Keep the end, which is what the model continues, and leave room for the reply.
-        context = self.bundle.manifest.max_tokens["decoder"]
-        return ids[-max(context - (self.model.options(arguments).max_new_tokens or 1), context // 2) :]
+        # Keep any start token and the end, which is what the model continues, and leave room for the reply.
+        context, start = (
+            self.bundle.manifest.max_tokens["decoder"],
+            ids[:1] if ids[:1] == [self.tokenizer.bos_token_id] else [],
+        )
+        room = max(context - (self.model.options(arguments).max_new_tokens or DEFAULT_NEW_TOKENS), context // 2)
+        return ids if len(ids) <= room else start + ids[len(start) - room :]
 
 
 def _is_chat(item: Any) -> bool:
