@@ -33,6 +33,8 @@ class Saved:
 @pytest.fixture(scope="session", autouse=True)
 def export_cache(tmp_path_factory):
     os.environ["EDGEWRIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    yield
+    shutil.rmtree(os.environ.pop("EDGEWRIGHT_CACHE"))  # gigabytes
 
 
 @pytest.fixture(scope="session")

@@ -113,6 +113,12 @@ def byte_tokenizer(ends_with_eos=False):
     )
 
 
+def broken_tokens():
+    """The byte tokenizer's special tokens, and those that are not whole printable characters."""
+    texts = ((token, byte_tokenizer().decode([token])) for token in range(VOCABULARY))
+    return [token for token, text in texts if token < 4 or "\ufffd" in text or not text.isprintable()]
+
+
 @functools.cache
 def word_tokenizer(pad_id=0, token_types=True):
     special = ["[CLS]", "[SEP]", "[UNK]", "[MASK]"]

@@ -14,7 +14,7 @@ from edgewright.runtime.generation.cache import Cache
 from edgewright.runtime.generation.drafts import Drafter
 from edgewright.runtime.generation.options import Options
 from edgewright.runtime.generation.sampling import candidates, top
-from tests import oracle
+from tests import oracle, tiny
 
 PROMPTS = oracle.random_prompts([3, 25, 1, 12, 12, 40], seed=1)
 ENDS = list(range(5, 45))  # so many end tokens that a random model's sequences end at different steps
@@ -79,7 +79,7 @@ def test_bad_words(saved, decoder):
 
 
 def test_a_stop_string_ends_at_the_token_that_completes_it(decoder):
-    arguments = {"max_new_tokens": 40, "no_repeat_ngram_size": 1, "suppress_tokens": list(range(4, 260))}
+    arguments = {"max_new_tokens": 40, "no_repeat_ngram_size": 1, "suppress_tokens": tiny.broken_tokens()}
     (plain,) = decoder.generate(PROMPTS[:1], **arguments)
     text = decoder.tokenizer.decode(plain)
     for stop in (text[20:27], text[41:43], text[5:30]):
@@ -171,7 +171,7 @@ def test_drafts_save_passes_and_change_no_token(saved, passes, name, arguments):
 
 
 def test_right_drafts_never_overshoot_a_limit_or_a_stop(decoder, monkeypatch, passes):
-    prompt, arguments = PROMPTS[0], {"no_repeat_ngram_size": 1, "suppress_tokens": list(range(260))}
+    prompt, arguments = PROMPTS[0], {"no_repeat_ngram_size": 1, "suppress_tokens": tiny.broken_tokens()}
     (plain,) = decoder.generate([prompt], max_new_tokens=30, speculate=False, **arguments)
     monkeypatch.setattr(Drafter, "propose", lambda _, tokens, most: plain[len(tokens) - len(prompt) :][: min(most, 7)])
     for count in range(4, 20):

@@ -7,11 +7,11 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 from edgewright import EdgewrightError, export, pipeline
-from tests import oracle
+from tests import oracle, tiny
 
 TEXTS = ["the army was cut off", "a", "我在北京", ""]
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
-READABLE = {"max_new_tokens": 12, "do_sample": False, "suppress_tokens": list(range(4, 260))}  # no stray bytes
+READABLE = {"max_new_tokens": 12, "do_sample": False, "suppress_tokens": tiny.broken_tokens()}
 
 
 @pytest.mark.parametrize(
