@@ -104,11 +104,9 @@ def test_published_fill_mask_values():
 def test_a_name_at_the_end_of_a_long_document():
     text = PROSE * 28 + "Angela Merkel visited Microsoft in Paris."
     found = pipeline("ner", precision="fp32")(text, aggregation_strategy="first")[-3:]
-    assert [(e["entity_group"], text[e["start"] : e["end"]]) for e in found] == [
-        ("PER", "Angela Merkel"),
-        ("ORG", "Microsoft"),
-        ("LOC", "Paris"),
-    ]
+    expected = transformers.pipeline("ner", "dslim/bert-base-NER", aggregation_strategy="first")(text, stride=128)[-3:]
+    oracle.assert_same(found, expected)
+    assert (found[-1]["word"], found[-1]["end"]) == ("Paris", len(text) - 1)
 
 
 @slow
@@ -139,7 +137,7 @@ def test_offline_a_cached_export_works_and_a_missing_listing_is_never_guessed(tm
     [
         ("dslim/bert-base-NER", "ner", "Angela Merkel visited Microsoft in Paris.", {}),
         ("FacebookAI/roberta-base", "fill-mask", "The capital of France is <mask>.", {}),
-        ("FacebookAI/xlm-roberta-base", "fill-mask", "The capital of France is <mask>.", {"top_k": 1}),
+        ("FacebookAI/xlm-roberta-base", "fill-mask", "Paris is the <mask> of France", {"top_k": 1}),
         ("answerdotai/ModernBERT-base", "fill-mask", PROSE * 2 + "The capital of France is [MASK].", {"top_k": 1}),
         ("sentence-transformers/all-mpnet-base-v2", "feature-extraction", PROSE * 2, {}),
         ("facebook/bart-large-mnli", "zero-shot-classification", PROSE, {"candidate_labels": ["history", "food"]}),

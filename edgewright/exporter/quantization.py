@@ -28,7 +28,7 @@ SAMPLE_LENGTH = 160
 CALIBRATION_TOKENS = {"int8": 896, "int4": 14_000}
 RANKING_TOKENS = {"int8": 72, "int4": 192}
 CHECK_TOKENS = 1280
-_ACTIVATION_VALUES = 1 << 26  # of one layer's outputs, held at a time
+_ACTIVATION_VALUES = 1 << 26  # of one layer's outputs, held at a time; logits never are
 
 
 class Quantization:
@@ -59,12 +59,11 @@ class Quantization:
             plan = fastest if self._trial(fastest, reference) <= AIM else plan
         if plan != self._written and self._trial(plan, reference) > 1:
             raise EdgewrightError("even the float model does not give steady, finite results; check the checkpoint")
+        origins = (Path(user_text or "").name if sample.item < self._held_out else "built-in" for sample in checking)
         assert self._manifest.fidelity
         self._manifest.fidelity |= {
             "tokens": sum(len(sample.target) or sample.tokens for sample in checking),
-            "text": " and ".join(
-                dict.fromkeys(Path(user_text or "").name if s.item < self._held_out else "built-in" for s in checking)
-            ),
+            "text": " and ".join(dict.fromkeys(origins)),
             "growth": round(self._bytes() / opening_bytes, 3),
         }
         return plan
@@ -93,11 +92,8 @@ class Quantization:
     ) -> tuple[list[Sample], list[Sample]]:
         """The samples to learn from, and others to check on. The built-in text tops up a short file of the user's."""
         blueprint, graphs = self._blueprint, self._manifest.graphs
-        widest = max(
-            site.weight.shape[0]
-            for site in blueprint.sites.values()
-            if site.weight.shape[0] != self._manifest.vocabulary
-        )
+        widths = (site.weight.shape[0] for site in blueprint.sites.values())
+        widest = max((width for width in widths if width != self._manifest.vocabulary), default=1)
         wanted = min(CALIBRATION_TOKENS[self._manifest.precision], _ACTIVATION_VALUES // widest)
         learn, check = built_in("calibration", blueprint), built_in("check", blueprint)
         if user_text is not None:
