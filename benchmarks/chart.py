@@ -62,10 +62,10 @@ def _panel(title, rows):
     parts.append(_text(WIDTH / 2, HEIGHT - 10, f"{loss_name} (less is better)", 'text-anchor="middle"'))
     for loss, speed, name in points:
         colour = 'fill="#c2410c" font-weight="bold"' if name.startswith("Edgewright") else 'fill="#475569"'
-        parts += [
-            f'<circle cx="{x(loss)}" cy="{y(speed)}" r="5" {colour}/>',
-            _text(x(loss) + 8, y(speed) + 4, name, colour),
-        ]
+        crowded = any(0 < x(other) - x(loss) < 120 and abs(y(rate) - y(speed)) < 12 for other, rate, _ in points)
+        shift, anchor = (-8, "end") if crowded else (8, "start")
+        parts.append(f'<circle cx="{x(loss)}" cy="{y(speed)}" r="5" {colour}/>')
+        parts.append(_text(x(loss) + shift, y(speed) + 4, name, f'{colour} text-anchor="{anchor}"'))
     return "".join(parts)
 
 
