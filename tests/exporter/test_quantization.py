@@ -162,3 +162,12 @@ def test_a_useless_calibration_file_is_refused(saved, tmp_path, content, message
     (tmp_path / "own.jsonl").write_text(content)
     with pytest.raises(EdgewrightError, match=message):
         export(saved("bert").folder, tmp_path / "bundle", calibration=tmp_path / "own.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("name", "head"), [*((name, None) for name in tiny.CONFIGS), ("bart", "ForSequenceClassification")]
+)
+def test_every_family_exports_at_the_default_precision(saved, name, head):
+    fidelity = manifest(saved(name, head).bundle("int8")).fidelity
+    ((figure, limit),) = fidelity["budget"].items()
+    assert 0 < fidelity["figures"][figure] <= limit
