@@ -11,10 +11,11 @@ import numpy as np
 from edgewright.bundle import Bundle
 from edgewright.errors import EdgewrightError
 from edgewright.exporter.blueprint import Blueprint
+from edgewright.exporter.built_in import built_in
 from edgewright.exporter.calibration import Calibration
 from edgewright.exporter.check import Reference, measure_for, open_graphs
 from edgewright.exporter.rounder import Rounder
-from edgewright.exporter.samples import Sample, answered, built_in, continued, first_tokens, item_of, samples_of
+from edgewright.exporter.samples import Sample, answered, continued, first_tokens, item_of, samples_of
 from edgewright.exporter.sweep import Feeds
 from edgewright.exporter.writer import write_graphs
 from edgewright.progress import Progress

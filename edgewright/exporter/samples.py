@@ -1,9 +1,7 @@
 """Texts made into what a model's graphs read, for calibration and for the check."""
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from importlib import resources
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,16 +19,6 @@ from edgewright.runtime.tokenizer import check_text
 from edgewright.runtime.windows import Cutting, Text, Window, even_pieces, windows
 
 REPLY_TOKENS = 48
-QUESTIONS = (
-    "When did it happen?",
-    "Who is it about?",
-    "How many were there?",
-    "Where was it?",
-    "What went wrong?",
-    "What is described?",
-    "Why?",
-)
-TOPICS = ("history", "advice", "a complaint", "science", "business")
 
 Item = Text | list[dict[str, str]]  # a text, a pair of texts, or a chat
 
@@ -53,34 +41,6 @@ class Sample(NamedTuple):
             feeds |= step_feeds([self.target], [0], length, [shift_for(cache, length)]) | rotary_feeds(cache, length)
             feeds["source_lengths"] = np.array([self.tokens - len(self.target)], np.int32)
         return feeds
-
-
-def built_in(name: str, blueprint: Blueprint) -> list[Item]:
-    """The project's own "calibration" or "check" text, in the shapes that this kind of model is given."""
-    text = (resources.files("edgewright.quantize") / "text" / f"{name}.txt").read_text(encoding="utf-8")
-    passages, manifest = text.strip().split("\n%\n"), blueprint.manifest
-    if manifest.graphs == ["decoder"]:
-        return [_as_chat(passage) if blueprint.tokenizer.chat_template else passage for passage in passages]
-    prefixes = itertools.cycle(["", *(task["prefix"] for task in manifest.task_defaults.values() if "prefix" in task)])
-    items: list[Item] = []
-    for index, passage in enumerate(passages):
-        first, *rest = re.split(r"(?<=[.!?])\s+(?=[A-Z])|(?<=[。！？])(?=.)", passage.removeprefix("Q: "))
-        if "decoder" in manifest.graphs:
-            items += [next(prefixes) + " ".join([first, *rest[: index % 3]])]
-        elif "question-answering" in manifest.tasks:
-            items += [(QUESTIONS[(index + turn) % len(QUESTIONS)], passage) for turn in (0, 3)]
-        elif {"text-ranking", "zero-shot-classification"} & set(manifest.tasks):
-            items += [first, (first, " ".join(rest)), (passage, f"This example is {TOPICS[index % len(TOPICS)]}.")]
-        elif index % 5 == 4 or "fill-mask" in manifest.tasks:
-            items += [passage]
-        else:
-            items += [first, *rest]
-    return items
-
-
-def _as_chat(passage: str) -> Item:
-    question, mark, answer = passage.removeprefix("Q: ").partition("\nA: ")
-    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}] if mark else passage
 
 
 def item_of(row: Row) -> Item:

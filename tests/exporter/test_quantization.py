@@ -9,8 +9,9 @@ from edgewright import EdgewrightError, evaluate, export, load, pipeline
 from edgewright.bundle import Bundle
 from edgewright.exporter import quantization
 from edgewright.exporter.blueprint import read_blueprint
+from edgewright.exporter.built_in import built_in
 from edgewright.exporter.checkpoint import Checkpoint
-from edgewright.exporter.samples import built_in, samples_of
+from edgewright.exporter.samples import samples_of
 from edgewright.exporter.sweep import Sweep
 from edgewright.quantize.fidelity import TokenDistributions
 from edgewright.terminal import summary
