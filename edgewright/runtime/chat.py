@@ -9,11 +9,13 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from edgewright.errors import EdgewrightError
+from edgewright.runtime.spans import stage
 from edgewright.runtime.tokenizer import Tokenizer, check_text
 
 Messages = Sequence[Mapping[str, Any]]
 
 
+@stage("tokenize")
 def chat_ids(tokenizer: Tokenizer, messages: Messages, continue_final_message: bool = False) -> list[int]:
     """The prompt for the next reply. A special token typed inside a message stays text: it cannot end the turn."""
     if not tokenizer.chat_template:

@@ -15,6 +15,7 @@ import numpy as np
 from edgewright.bundle import Bundle, read_manifest
 from edgewright.errors import EdgewrightError
 from edgewright.runtime.session import Session, not_finite
+from edgewright.runtime.spans import stage
 from edgewright.runtime.windows import Window, even_pieces
 
 BATCH_TOKENS = 512  # large enough for efficient products, small enough to stay in the processor's cache
@@ -59,6 +60,7 @@ class Encoder:
                 return session
         return self._session
 
+    @stage("encode")
     def __call__(self, rows: Sequence[Window]) -> list[np.ndarray]:
         """The graph's output for each row, in order."""
         by_length = defaultdict(list)

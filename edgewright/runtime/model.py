@@ -16,6 +16,7 @@ from edgewright.runtime.generation.options import Options
 from edgewright.runtime.generation.rules import Rules
 from edgewright.runtime.generation.search import Search
 from edgewright.runtime.session import Session, not_finite
+from edgewright.runtime.spans import stage
 from edgewright.runtime.threads import thread_count
 from edgewright.runtime.tokenizer import Tokenizer
 
@@ -72,6 +73,10 @@ class Model:
             raise not_finite()
         return logits
 
+    def forget(self) -> None:
+        """Drop the KV cache that is kept for a prompt that continues the last one."""
+        self._idle.clear()
+
     def options(self, arguments: Mapping[str, Any]) -> Options:
         """`arguments` over the model's defaults, checked."""
         return Options.resolve(self._defaults, arguments, self.manifest.vocabulary)
@@ -101,6 +106,7 @@ class Model:
         if lone:  # not reached after an error or an abandoned stream, so a doubtful cache is never used again
             self._idle.append(cache)
 
+    @stage("encode")
     def _encode(self, source: list[int]) -> list[np.ndarray]:
         assert self._encoder
         return self._encoder.run({"input_ids": np.array([source], np.int32)})

@@ -6,6 +6,7 @@ import os
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 from edgewright.errors import EdgewrightError
 
 _alive: weakref.WeakSet[Any] = weakref.WeakSet()
+_profiled: ContextVar[tuple[Path, list[Any]] | None] = ContextVar("profiled", default=None)
 
 
 @functools.cache
@@ -37,6 +39,18 @@ def _never_destroy_inherited_sessions() -> None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
 
 
+@contextmanager
+def operator_profiles(folder: Path) -> Iterator[list[Path]]:
+    """Sessions opened inside time every operator, which slows them. Afterwards the list holds a trace of each."""
+    sessions, traces = list[Any](), list[Path]()
+    before = _profiled.set((folder, sessions))
+    try:
+        yield traces
+    finally:
+        _profiled.reset(before)
+        traces += [Path(session.end_profiling()) for session in sessions]
+
+
 class Session:
     """One graph, ready to run. Several threads may run it at once."""
 
@@ -55,9 +69,13 @@ class Session:
         options.enable_mem_pattern = False  # it keeps a plan and a block of memory for each input shape
         options.add_session_config_entry("session.intra_op.spin_duration_us", "2000")
         options.add_session_config_entry("session.force_spinning_stop", "0" if spin else "1")
+        if profiled := _profiled.get():
+            options.enable_profiling, options.profile_file_prefix = True, str(profiled[0] / str(len(profiled[1])))
         with _reported(f"load {graph if isinstance(graph, Path) else 'a graph'}"):
             self._session = ort.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
         _alive.add(self._session)
+        if profiled:
+            profiled[1].append(self._session)
         self.inputs = {value.name for value in self._session.get_inputs()}
         self.outputs = [value.name for value in self._session.get_outputs()]
 

@@ -9,6 +9,7 @@ import tokenizers
 
 from edgewright.bundle import TOKENIZER, Bundle
 from edgewright.errors import EdgewrightError
+from edgewright.runtime.spans import stage
 
 MAX_CHARACTERS = 10_000_000
 
@@ -46,12 +47,15 @@ class Tokenizer:
         token = self.special_tokens.get(name.removesuffix("_id"))
         return self.backend.token_to_id(token) if token and name.endswith("_id") else token
 
+    @stage("tokenize")
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         return self.backend.encode(check_text(text), add_special_tokens=add_special_tokens).ids
 
+    @stage("detokenize")
     def decode(self, ids: Sequence[int], skip_special_tokens: bool = True) -> str:
         return self.backend.decode(ids, skip_special_tokens=skip_special_tokens)
 
+    @stage("tokenize")
     def unreadable(self, text: str) -> list[str]:
         """The parts of `text` that the vocabulary cannot spell."""
         encoding, unknown = self.backend.encode(text), self.unk_token_id

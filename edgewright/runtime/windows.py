@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgewright.errors import EdgewrightError
+from edgewright.runtime.spans import stage
 from edgewright.runtime.tokenizer import Tokenizer, check_text
 
 Text = str | tuple[str, str]
@@ -61,6 +62,7 @@ class Cutting(NamedTuple):
         return even_pieces(side, size)
 
 
+@stage("tokenize")
 def encode(tokenizer: Tokenizer, texts: Sequence[Text], offsets: bool = False) -> list[Any]:
     """The encoding of each text or pair. Without `offsets` it is quicker."""
     inputs, backend = [_checked(text) for text in texts], tokenizer.backend

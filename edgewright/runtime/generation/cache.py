@@ -9,6 +9,7 @@ import numpy as np
 
 from edgewright.bundle import Manifest
 from edgewright.runtime.session import Binding, Session
+from edgewright.runtime.spans import instant
 
 
 def step_feeds(
@@ -78,6 +79,7 @@ class Cache:
             return
         capacity = min(max(length, 2 * capacity), self._manifest.max_tokens["decoder"])
         grown = _zeros(tensors, rows, heads, capacity, size)
+        instant("cache bytes", grown.nbytes + self._cross.nbytes)
         for row, tokens in enumerate(self.tokens):
             grown[:, row, :, : len(tokens)] = self._past[:, row, :, : len(tokens)]
         self._past, self._rotary, self._bindings = grown, rotary_feeds(self._manifest.cache, capacity), {}

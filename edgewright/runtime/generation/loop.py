@@ -6,6 +6,7 @@ import numpy as np
 
 from edgewright.runtime.generation.cache import Cache, shared_prefix
 from edgewright.runtime.generation.search import Search
+from edgewright.runtime.spans import instant, stage, staged
 
 PREFILL_CHUNK = 256  # bounds memory, and the wait for Ctrl-C
 
@@ -53,7 +54,7 @@ def _catch_up(cache: Cache, row: int, tokens: list[int]) -> None:
     cache.expect(row, len(tokens))
     left_for_step = PREFILL_CHUNK if len(cache.tokens) == 1 else 1
     while len(tokens) - (cached := len(cache.tokens[row])) > left_for_step:
-        cache.extend(row, [tokens[cached : min(cached + PREFILL_CHUNK, len(tokens) - 1)]])
+        staged("prefill", cache.extend, row, [tokens[cached : min(cached + PREFILL_CHUNK, len(tokens) - 1)]])
 
 
 def _step(cache: Cache, active: list[Search]) -> None:
@@ -63,16 +64,28 @@ def _step(cache: Cache, active: list[Search]) -> None:
         _catch_up(cache, row, tokens)
     draft = active[0].draft(cache.draft_cost)[: cache.room(len(rows[0]))] if len(rows) == 1 else []
     chunks = [tokens[len(cached) :] + draft for tokens, cached in zip(rows, cache.tokens, strict=False)]
-    logits = cache.extend(0, chunks, keep=len(draft) + 1)
+    reads_prompt = len(rows) == 1 and len(rows[0]) == active[0].rules.prompt_length
+    logits = staged("prefill" if reads_prompt else "decode", cache.extend, 0, chunks, keep=len(draft) + 1)
+    accepted = _choose(cache, active, logits, draft)
+    instant("tokens", len(active) + accepted)
+    if draft:
+        instant("drafted", len(draft))
+        instant("accepted", accepted)
+
+
+@stage("choose")
+def _choose(cache: Cache, active: list[Search], logits: np.ndarray, draft: list[int]) -> int:
+    """Advance every search. Returns how many of the drafted tokens held."""
     for slot, search in enumerate(active):
         first = slot * cache.beams
         for beam, parent in enumerate(search.advance(logits[first : first + cache.beams, 0])):
             if parent != beam:
                 cache.copy(first + parent, first + beam)
+    search, accepted = active[0], 0
     if draft:
-        (search,), (tokens,) = active, rows
-        for at, guess in enumerate(draft, 1):
-            if search.done or tokens[-1] != guess:
-                break
-            search.advance(logits[:, at])
+        (tokens,) = search.rows
+        while accepted < len(draft) and not search.done and tokens[-1] == draft[accepted]:
+            accepted += 1
+            search.advance(logits[:, accepted])
         del cache.tokens[0][len(tokens) - 1 :]
+    return accepted
