@@ -14,7 +14,7 @@ test: .venv/.test
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q
 
-# The slow checks, which `make test` leaves out. They need qemu-user-static.
+# The slow checks, which `make test` leaves out. They need qemu-user-static, chromium and gcc.
 test-all: .venv/.test
 	$(BIN)/pytest -q -m slow
 
@@ -27,7 +27,7 @@ bench: .venv/.test
 	touch $@
 
 .venv/.test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e ".[cpu,export,schema,test]"
+	$(BIN)/pip install -q -e ".[cpu,export,schema,audio,vision,test]"
 	touch $@
 
 $(BIN)/pip:
