@@ -163,9 +163,13 @@ class CachedTokens(Tokens):
     def head_multiple(self, heads: Heads) -> int:
         return 16 if heads.rotary else 8
 
-    def attend(self, qkv: list[Value], heads: Heads) -> Value:
-        graph, rotary, pair = self.graph, heads.rotary, (2 * len(self._heads), 2 * len(self._heads) + 1)
+    def claim(self, heads: Heads) -> tuple[int, int]:
+        """Add a layer to the cache. Returns the numbers of its two tensors."""
         self._heads.append(heads)
+        return 2 * len(self._heads) - 2, 2 * len(self._heads) - 1
+
+    def attend(self, qkv: list[Value], heads: Heads) -> Value:
+        graph, rotary, pair = self.graph, heads.rotary, self.claim(heads)
         if rotary and rotary not in self._rotaries:
             self._rotaries.append(rotary)
         tables = [graph.input(f"{part}.{self._rotaries.index(rotary)}") if rotary else None for part in ("cos", "sin")]
