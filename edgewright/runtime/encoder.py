@@ -5,20 +5,16 @@ row's arithmetic is the same whatever its neighbours are.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from edgewright.bundle import Bundle, read_manifest
+from edgewright.bundle import Bundle
 from edgewright.errors import EdgewrightError
+from edgewright.runtime.lanes import Lanes, side_by_side
 from edgewright.runtime.session import Session, not_finite
 from edgewright.runtime.spans import stage
 from edgewright.runtime.windows import Window, even_pieces
-
-BATCH_TOKENS = 512  # large enough for efficient products, small enough to stay in the processor's cache
 
 
 def token_array(ids: object, vocabulary: int) -> np.ndarray:
@@ -47,44 +43,39 @@ def encoder_feeds(batch: Sequence[Window], vocabulary: int) -> dict[str, np.ndar
 
 class Encoder:
     def __init__(self, bundle: Bundle, threads: int) -> None:
-        self._bundle, self._session = bundle, Session(bundle.path / "encoder.onnx", threads)
-        self._vocabulary = bundle.manifest.vocabulary
-        self._threads = threads
-
-    @cached_property
-    def _side_by_side(self) -> Session:
-        """A session of one thread, for a batch on each core: a third faster than sharing the cores within a batch."""
-        with suppress(EdgewrightError):  # the bundle may have been moved or replaced since it was opened
-            session = Session(self._bundle.path / "encoder.onnx", threads=1)
-            if read_manifest(self._bundle.path).files == self._bundle.manifest.files:
-                return session
-        return self._session
+        self._lanes, self._vocabulary = Lanes(bundle, "encoder", threads), bundle.manifest.vocabulary
 
     @stage("encode")
     def __call__(self, rows: Sequence[Window]) -> list[np.ndarray]:
         """The graph's output for each row, in order."""
-        by_length = defaultdict(list)
+        lanes, most, by_length = self._lanes, self._lanes.session().batch_tokens, defaultdict(list)
         for index, row in enumerate(rows):
             by_length[len(row.ids), len(row.kept)].append(index)
-        batches = [
+        waiting = [
             batch
-            for (length, _), indices in sorted(by_length.items(), reverse=True)
-            for batch in even_pieces(indices, max(1, BATCH_TOKENS // max(length, 1)))
+            for (length, _), indices in sorted(by_length.items())
+            for batch in even_pieces(indices, max(1, most // max(length, 1)))
         ]
+        found: dict[int, np.ndarray] = {}
 
-        def run(session: Session, batch: list[int]) -> np.ndarray:
-            (output,) = session.run(encoder_feeds([rows[index] for index in batch], self._vocabulary))
-            if not np.isfinite(output).all():
-                raise not_finite()
-            return output
+        def work(session: Session) -> Iterator[None]:
+            while batch := _next(waiting):
+                (output,) = session.run(encoder_feeds([rows[index] for index in batch], self._vocabulary))
+                if not np.isfinite(output).all():
+                    raise not_finite()
+                found.update(zip(batch, output, strict=True))
+                yield
 
-        tokens = sum(len(row.ids) for row in rows)
-        if len(batches) < 2 * self._threads or tokens < BATCH_TOKENS * self._threads or self._threads == 1:
-            outputs = [run(self._session, batch) for batch in batches]
+        if 1 < lanes.count <= min(len(waiting) // 2, sum(len(row.ids) for row in rows) // most):
+            side_by_side([work(lanes.session(lanes.count)) for _ in range(lanes.count)])
         else:
-            with ThreadPoolExecutor(self._threads) as pool:
-                outputs = list(pool.map(partial(run, self._side_by_side), batches))
-        found = {
-            i: row for batch, output in zip(batches, outputs, strict=True) for i, row in zip(batch, output, strict=True)
-        }
+            list(work(lanes.session()))
         return [found[index] for index in range(len(rows))]
+
+
+def _next(waiting: list[list[int]]) -> list[int]:
+    """Longest first, so that the lanes end together."""
+    try:
+        return waiting.pop()
+    except IndexError:
+        return []

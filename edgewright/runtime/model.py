@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from edgewright.runtime.generation.loop import PREFILL_CHUNK, decode
 from edgewright.runtime.generation.options import Options
 from edgewright.runtime.generation.rules import Rules
 from edgewright.runtime.generation.search import Search
-from edgewright.runtime.session import Session, not_finite
+from edgewright.runtime.lanes import Lanes, side_by_side
+from edgewright.runtime.session import Array, Session, not_finite
 from edgewright.runtime.spans import stage
 from edgewright.runtime.threads import thread_count
 from edgewright.runtime.tokenizer import Tokenizer
@@ -23,6 +25,8 @@ from edgewright.runtime.tokenizer import Tokenizer
 DEFAULT_NEW_TOKENS = 256
 ROWS_IN_FLIGHT = 64
 TOKENS_IN_FLIGHT = 16_384
+LANE_ROWS = 8  # with fewer, a lane would spend its time reading the weights
+MOST_LANES = 4  # more would wait for each other's Python
 
 
 class Model:
@@ -37,17 +41,20 @@ class Model:
         self.tokenizer = Tokenizer.open(bundle)
         self._defaults = {**manifest.generation, **manifest.task_defaults.get(task or "", {})}
         self._defaults.pop("prefix", None)  # text, which is the pipeline's to add
-        self._decoder = Session(bundle.path / "decoder.onnx", threads)
-        self._encoder = (
-            Session(bundle.path / "encoder.onnx", threads, spin=False) if "encoder" in manifest.graphs else None
-        )
+        self._decoder = Lanes(bundle, "decoder", threads)
+        self._encoder = Lanes(bundle, "encoder", threads, spin=False) if "encoder" in manifest.graphs else None
         self._idle: deque[Cache] = deque(maxlen=1)  # the last lone request's cache, for a prompt that continues it
 
     def generate(self, prompts: Sequence[Sequence[int]], **arguments: Any) -> list[list[int]]:
         """The new ids for each prompt, with any end token; `num_return_sequences` lists a prompt, one after another."""
         searches = self._searches(prompts, arguments)
-        for _ in self._run(searches):
-            pass
+        lanes = self._decoder.count
+        if 1 < lanes <= min(MOST_LANES, sum(len(search.rows) for search in searches) // LANE_ROWS, len(searches)):
+            # Dealt out, not taken as lanes come free: a result must not depend on which was quicker.
+            dealt = sorted(searches, key=lambda search: len(search.source or search.rows[0]))
+            side_by_side([self._run(dealt[lane::lanes], lanes) for lane in range(lanes)])
+        elif searches:
+            deque(self._run(searches), maxlen=0)
         return [tokens for search in searches for tokens in search.results()]
 
     def stream(self, prompt: Sequence[int], **arguments: Any) -> Iterator[int]:
@@ -62,7 +69,7 @@ class Model:
         if self._encoder:
             raise EdgewrightError("logits() needs a decoder-only model; use generate()")
         tokens = self._checked(ids, "decoder")
-        cache = Cache(self._decoder, self.manifest, 1, 1)
+        cache = Cache(self._decoder.session(), self.manifest, 1, 1)
         cache.reserve(len(tokens))
         cache.expect(0, len(tokens))
         logits = np.empty((len(tokens), self.manifest.vocabulary), np.float32)
@@ -89,27 +96,31 @@ class Model:
                 given += len(new)
                 yield from new
 
-    def _run(self, searches: list[Search]) -> Iterator[None]:
-        if not searches:
-            return
+    def _run(self, searches: list[Search], lanes: int = 1) -> Iterator[None]:
+        """The steps of one lane. Its sessions are opened at once, in the caller's thread."""
+        encoder = self._encoder.session(lanes) if self._encoder else None
+        return self._steps(searches, lanes, encoder, self._decoder.session(lanes))
+
+    def _steps(self, searches: list[Search], lanes: int, encoder: Session | None, decoder: Session) -> Iterator[None]:
         beams = len(searches[0].rows)
         longest = max(min(s.rules.max_length, s.rules.prompt_length + DEFAULT_NEW_TOKENS) for s in searches)
         source = max(len(search.source or ()) for search in searches)
-        slots = max(1, min(len(searches), ROWS_IN_FLIGHT // beams, TOKENS_IN_FLIGHT // (beams * longest + source)))
-        lone = slots * beams == 1
+        room = min(ROWS_IN_FLIGHT // beams, TOKENS_IN_FLIGHT // (beams * longest + source)) // lanes
+        slots = max(1, min(len(searches), room))
+        lone = slots * beams * lanes == 1
         try:
-            cache = self._idle.pop() if lone else Cache(self._decoder, self.manifest, slots, beams)
+            cache = self._idle.pop() if lone else Cache(decoder, self.manifest, slots, beams)
         except IndexError:
-            cache = Cache(self._decoder, self.manifest, 1, 1)
+            cache = Cache(decoder, self.manifest, 1, 1)
         cache.reserve(longest)
-        yield from decode(cache, searches, self._encode)
+        yield from decode(cache, searches, partial(self._encode, encoder))
         if lone:  # not reached after an error or an abandoned stream, so a doubtful cache is never used again
             self._idle.append(cache)
 
     @stage("encode")
-    def _encode(self, source: list[int]) -> list[np.ndarray]:
-        assert self._encoder
-        return self._encoder.run({"input_ids": np.array([source], np.int32)})
+    def _encode(self, encoder: Session | None, source: list[int]) -> list[Array]:
+        assert encoder
+        return encoder.run_in_place({"input_ids": np.array([source], np.int32)})
 
     def _searches(self, prompts: Sequence[Sequence[int]], arguments: Mapping[str, Any]) -> list[Search]:
         options = self.options(arguments)

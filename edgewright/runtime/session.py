@@ -2,18 +2,28 @@
 
 import ctypes
 import functools
+import math
+import mmap
 import os
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from edgewright.errors import EdgewrightError
 
+Array = Any  # memory where a session computes: a NumPy array, or on a GPU one that is sliced and assigned alike
+
+_TYPES = {
+    "tensor(float)": np.float32,
+    "tensor(float16)": np.float16,
+    "tensor(int32)": np.int32,
+    "tensor(int64)": np.int64,
+}
 _alive: weakref.WeakSet[Any] = weakref.WeakSet()
 _profiled: ContextVar[tuple[Path, list[Any]] | None] = ContextVar("profiled", default=None)
 
@@ -52,7 +62,10 @@ def operator_profiles(folder: Path) -> Iterator[list[Path]]:
 
 
 class Session:
-    """One graph, ready to run. Several threads may run it at once."""
+    """One graph, ready to run on the CPU. Several threads may run it at once. cuda/ has the same for a GPU."""
+
+    batch_tokens: ClassVar[int] = 512  # enough for efficient products, few enough to stay in the processor's cache
+    replays: ClassVar[bool] = False  # whether a pass is faster when its shapes and addresses are those of the last
 
     def __init__(self, graph: Path | bytes, threads: int, *, spin: bool = True, pooled: bool = True) -> None:
         """`spin` keeps the workers awake for a moment after a run: right unless another session runs next.
@@ -71,47 +84,77 @@ class Session:
         options.add_session_config_entry("session.force_spinning_stop", "0" if spin else "1")
         if profiled := _profiled.get():
             options.enable_profiling, options.profile_file_prefix = True, str(profiled[0] / str(len(profiled[1])))
-        with _reported(f"load {graph if isinstance(graph, Path) else 'a graph'}"):
-            self._session = ort.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
+        with reported(f"load {graph if isinstance(graph, Path) else 'a graph'}"):
+            self._session = self._open(graph, options)
         _alive.add(self._session)
         if profiled:
             profiled[1].append(self._session)
-        self.inputs = {value.name for value in self._session.get_inputs()}
+        self.inputs = {value.name: _TYPES.get(value.type) for value in self._session.get_inputs()}
         self.outputs = [value.name for value in self._session.get_outputs()]
+
+    def _open(self, graph: Path | bytes, options: Any) -> Any:
+        return onnxruntime().InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
 
     def run(self, feeds: Mapping[str, np.ndarray], outputs: Sequence[str] | None = None) -> list[np.ndarray]:
         """Run on those of `feeds` that the graph takes."""
-        with _reported("run the model"):
-            return self._session.run(outputs, {name: feeds[name] for name in self.inputs})
+        with reported("run the model"):
+            return self._session.run(outputs, self._taken(feeds))
+
+    def run_in_place(self, feeds: Mapping[str, np.ndarray]) -> list[Array]:
+        """The same, leaving the outputs where they were computed."""
+        return self.run(feeds)
+
+    def zeros(self, shape: Sequence[int], dtype: Any = np.float32) -> Array:
+        """Memory that costs nothing until it is written. NumPy's own would come in huge pages, each paid for whole."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size <= mmap.PAGESIZE:
+            return np.zeros(shape, dtype)
+        return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
 
     def binding(self) -> "Binding":
-        return Binding(self._session, self.inputs)
+        return Binding(self, self._session)
+
+    def _taken(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: np.asarray(feeds[name], dtype) for name, dtype in self.inputs.items()}
 
 
 class Binding:
     """Arrays that a session reads and writes where they lie. One thread uses it at a time."""
 
-    def __init__(self, session: Any, inputs: set[str]) -> None:
-        self._session, self._inputs = session, inputs
-        self._io = session.io_binding()
-        self._held: dict[str, np.ndarray] = {}  # ONNX Runtime keeps only their addresses
+    def __init__(self, owner: Session, session: Any) -> None:
+        self._owner, self._session, self._io = owner, session, session.io_binding()
+        self._held: dict[str, Array] = {}  # ONNX Runtime keeps only their addresses
 
-    def bind(self, inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray]) -> None:
-        """Bind contiguous arrays by name, passing over inputs that the graph does not take."""
-        for name, array in inputs.items():
-            if name in self._inputs:
-                self._io.bind_cpu_input(name, array)
-        for name, array in outputs.items():
-            self._io.bind_output(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
-        self._held.update(inputs, **outputs)
+    def bind(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        """Bind contiguous arrays by name."""
+        for arrays, bind in ((inputs, self._io.bind_input), (outputs, self._io.bind_output)):
+            for name, array in arrays.items():
+                if self._held.get(name) is not array:
+                    self._bind(bind, name, array)
+                    self._held[name] = array
 
-    def run(self) -> None:
-        with _reported("run the model"):
-            self._session.run_with_iobinding(self._io)
+    def run(self, feeds: Mapping[str, np.ndarray]) -> None:
+        """Those of `feeds` that the graph takes are copied to buffers, which stay bound while their shapes hold."""
+        for name, value in feeds.items():
+            if name in self._owner.inputs:
+                if name not in self._held or self._held[name].shape != value.shape:
+                    self.bind({name: self._buffer(name, value)}, {})
+                self._held[name][...] = value
+        with reported("run the model"):
+            self._run()
+
+    def _buffer(self, name: str, like: np.ndarray) -> Array:
+        return np.empty_like(like)
+
+    def _bind(self, bind: Callable[..., None], name: str, array: Array) -> None:
+        bind(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+
+    def _run(self) -> None:
+        self._session.run_with_iobinding(self._io)
 
 
 @contextmanager
-def _reported(action: str) -> Iterator[None]:
+def reported(action: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base

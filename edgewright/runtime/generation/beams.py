@@ -45,7 +45,7 @@ class BeamSearch(Search):
                 row[kept] = warped
         if options.renormalize_logits:
             scores = log_softmax(scores)
-        totals = (scores + self._scores[:, None]).ravel()
+        totals = np.add(scores, self._scores[:, None], out=scores).ravel()
         check_best(totals.max())
         # The highest after Gumbel noise are a sample without replacement.
         best = top(totals + self.random.gumbel(size=totals.shape) if options.samples else totals, least * len(scores))

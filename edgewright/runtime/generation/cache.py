@@ -1,14 +1,13 @@
 """The KV cache of the requests in flight, and the passes of the decoder that fill it in place."""
 
 import math
-import mmap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from edgewright.bundle import Manifest
-from edgewright.runtime.session import Binding, Session
+from edgewright.runtime.session import Array, Binding, Session
 from edgewright.runtime.spans import instant
 
 
@@ -50,11 +49,6 @@ def shared_prefix(first: Sequence[int], second: Sequence[int]) -> int:
     )
 
 
-def _zeros(*shape: int) -> np.ndarray:
-    """Memory that costs nothing until it is written. NumPy's own would come in huge pages, each paid for whole."""
-    return np.ndarray(shape, np.float32, mmap.mmap(-1, max(4, 4 * math.prod(shape)), access=mmap.ACCESS_COPY))
-
-
 class Cache:
     """`slots` requests of `beams` rows each. The beams of a request share one copy of what the encoder gave."""
 
@@ -65,12 +59,16 @@ class Cache:
         self._shifts = [0] * (slots * beams)
         self._session, self._manifest = session, manifest
         tensors, heads, size = (manifest.cache[key] for key in ("tensors", "heads", "head_size"))
-        self._past = _zeros(tensors, slots * beams, heads, 0, size)
-        self._cross = _zeros(0, slots, 0, 0, 0)  # (tensors, slots, heads, source tokens, head size)
+        self._dtype = session.inputs["past.0"]
+        self._past = self._zeros(tensors, slots * beams, heads, 0, size)
+        self._cross = self._zeros(0, slots, 0, 0, 0)  # (tensors, slots, heads, source tokens, head size)
         self._source_lengths = np.zeros(slots, np.int32)
-        self._rotary: dict[str, np.ndarray] = {}
-        self._bindings: dict[range, Binding] = {}
-        self._logits = _zeros(0)
+        self._rotary: dict[str, Array] = {}
+        self._bindings: dict[tuple[range, bool], Binding] = {}
+        self._logits = self._scratch = session.zeros([0])
+
+    def _zeros(self, *shape: int) -> Array:
+        return self._session.zeros(shape, self._dtype)
 
     def reserve(self, length: int) -> None:
         """Make room for `length` tokens in every row."""
@@ -78,11 +76,14 @@ class Cache:
         if length <= capacity:
             return
         capacity = min(max(length, 2 * capacity), self._manifest.max_tokens["decoder"])
-        grown = _zeros(tensors, rows, heads, capacity, size)
+        grown = self._zeros(tensors, rows, heads, capacity, size)
         instant("cache bytes", grown.nbytes + self._cross.nbytes)
         for row, tokens in enumerate(self.tokens):
             grown[:, row, :, : len(tokens)] = self._past[:, row, :, : len(tokens)]
-        self._past, self._rotary, self._bindings = grown, rotary_feeds(self._manifest.cache, capacity), {}
+        self._past, self._bindings = grown, {}
+        for name, table in rotary_feeds(self._manifest.cache, capacity).items():
+            self._rotary[name] = self._zeros(*table.shape)
+            self._rotary[name][...] = table
 
     def expect(self, row: int, length: int) -> None:
         """Say how long a row's sequence now is. It is emptied if that changes how its positions rotate."""
@@ -95,7 +96,7 @@ class Cache:
         short = self._manifest.cache["short_tokens"]
         return (short if length <= short else self._manifest.max_tokens["decoder"]) - length
 
-    def extend(self, first_row: int, chunks: Sequence[Sequence[int]], keep: int = 1) -> np.ndarray:
+    def extend(self, first_row: int, chunks: Sequence[Sequence[int]], keep: int = 1) -> Array:
         """Append a chunk to each row from `first_row` on: one token each, or any number to a single row.
 
         Returns the logits (rows, keep, vocabulary) of the last `keep` tokens, which the next call overwrites.
@@ -104,24 +105,30 @@ class Cache:
         past = [len(self.tokens[row]) for row in rows]
         self.reserve(max(past) + len(chunks[0]))
         shape = (len(rows), keep, self._manifest.vocabulary)
-        if self._logits.size < math.prod(shape):
-            self._logits = _zeros(math.prod(shape))
-        logits = self._logits[: math.prod(shape)].reshape(shape)
-        binding = self._bindings.get(rows) or self._bind(rows)
-        binding.bind(step_feeds(chunks, past, keep, self._shifts[rows.start : rows.stop]), {"logits": logits})
-        binding.run()
+        if self._logits.shape != shape:
+            if self._scratch.size < math.prod(shape):
+                self._scratch = self._session.zeros([math.prod(shape)])
+            self._logits = self._scratch[: math.prod(shape)].reshape(shape)
+        feeds = step_feeds(chunks, past, keep, self._shifts[rows.start : rows.stop])
+        feeds["source_lengths"] = self._source_lengths[self._slots(rows)]
+        if steady := self._session.replays and len(chunks[0]) == 1:
+            feeds["total_length"][...] = self._past.shape[3]  # a replay cannot change it, and a bound will do
+        binding = self._bindings.get((rows, steady)) or self._bindings.setdefault((rows, steady), self._bind(rows))
+        binding.bind({}, {"logits": self._logits})
+        binding.run(feeds)
         for row, chunk in zip(rows, chunks, strict=True):
             self.tokens[row] += chunk
-        return logits
+        return self._logits
+
+    def _slots(self, rows: range) -> slice:
+        return slice(rows.start // self.beams, -(-rows.stop // self.beams))
 
     def _bind(self, rows: range) -> Binding:
-        slots = slice(rows.start // self.beams, -(-rows.stop // self.beams))
         past = list(self._past[:, rows.start : rows.stop])
         inputs = {f"past.{index}": tensor for index, tensor in enumerate(past)}
-        inputs |= {f"cross.{index}": tensor for index, tensor in enumerate(self._cross[:, slots])}
-        inputs |= {"source_lengths": self._source_lengths[slots], **self._rotary}
-        binding = self._bindings[rows] = self._session.binding()
-        binding.bind(inputs, {f"present.{index}": tensor for index, tensor in enumerate(past)})
+        inputs |= {f"cross.{index}": tensor for index, tensor in enumerate(self._cross[:, self._slots(rows)])}
+        binding = self._session.binding()
+        binding.bind(inputs | self._rotary, {f"present.{index}": tensor for index, tensor in enumerate(past)})
         return binding
 
     def copy(self, source: int, target: int, length: int | None = None) -> None:
@@ -144,14 +151,14 @@ class Cache:
         self._cross[:, target] = self._cross[:, source]
         self._source_lengths[target] = self._source_lengths[source]
 
-    def set_source(self, slot: int, cross: Sequence[np.ndarray]) -> None:
+    def set_source(self, slot: int, cross: Sequence[Array]) -> None:
         """Start a slot on the encoder's keys and values, each (1, heads, source tokens, head size)."""
         self.clear(slot)
         _, heads, length, size = cross[0].shape
         self._source_lengths[slot] = length
         longest, width = int(self._source_lengths.max()), self._cross.shape[3]
         if not 0.8 * width < longest <= width:  # attention reads the whole width, so keep it near what is used
-            resized = _zeros(len(cross), self.slots, heads, longest, size)
+            resized = self._zeros(len(cross), self.slots, heads, longest, size)
             if width:
                 resized[:, :, :, :width] = self._cross[:, :, :, :longest]
             self._cross, self._bindings = resized, {}
