@@ -20,7 +20,7 @@ class Lanes:
     def __init__(self, bundle: Bundle, graph: str, threads: int, spin: bool = True) -> None:
         self._bundle, self._file = bundle, bundle.path / f"{graph}.onnx"
         self._whole = Session(self._file, threads, spin=spin)
-        self.count = threads if bundle.manifest.model_bytes <= _MOST_BYTES else 1
+        self.count = threads if 0 < bundle.manifest.model_bytes <= _MOST_BYTES else 1
 
     def session(self, lanes: int = 1) -> Session:
         """One that uses every thread; or, for several lanes to share, one that uses only its caller's."""

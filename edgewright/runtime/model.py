@@ -15,6 +15,7 @@ from edgewright.runtime.generation.cache import Cache
 from edgewright.runtime.generation.loop import PREFILL_CHUNK, decode
 from edgewright.runtime.generation.options import Options
 from edgewright.runtime.generation.rules import Rules
+from edgewright.runtime.generation.schedule import dealt, lanes_for, waves
 from edgewright.runtime.generation.search import Search
 from edgewright.runtime.lanes import Lanes, side_by_side
 from edgewright.runtime.session import Array, Session, not_finite
@@ -23,10 +24,6 @@ from edgewright.runtime.threads import thread_count
 from edgewright.runtime.tokenizer import Tokenizer
 
 DEFAULT_NEW_TOKENS = 256
-ROWS_IN_FLIGHT = 64
-TOKENS_IN_FLIGHT = 16_384
-LANE_ROWS = 8  # with fewer, a lane would spend its time reading the weights
-MOST_LANES = 4  # more would wait for each other's Python
 
 
 class Model:
@@ -48,12 +45,9 @@ class Model:
     def generate(self, prompts: Sequence[Sequence[int]], **arguments: Any) -> list[list[int]]:
         """The new ids for each prompt, with any end token; `num_return_sequences` lists a prompt, one after another."""
         searches = self._searches(prompts, arguments)
-        lanes = self._decoder.count
-        if 1 < lanes <= min(MOST_LANES, sum(len(search.rows) for search in searches) // LANE_ROWS, len(searches)):
-            # Dealt out, not taken as lanes come free: a result must not depend on which was quicker.
-            dealt = sorted(searches, key=lambda search: len(search.source or search.rows[0]))
-            side_by_side([self._run(dealt[lane::lanes], lanes) for lane in range(lanes)])
-        elif searches:
+        if (lanes := lanes_for(searches, self._decoder.count)) > 1:
+            side_by_side([self._run(share, lanes) for share in dealt(searches, lanes)])
+        else:
             deque(self._run(searches), maxlen=0)
         return [tokens for search in searches for tokens in search.results()]
 
@@ -102,20 +96,16 @@ class Model:
         return self._steps(searches, lanes, encoder, self._decoder.session(lanes))
 
     def _steps(self, searches: list[Search], lanes: int, encoder: Session | None, decoder: Session) -> Iterator[None]:
-        beams = len(searches[0].rows)
-        longest = max(min(s.rules.max_length, s.rules.prompt_length + DEFAULT_NEW_TOKENS) for s in searches)
-        source = max(len(search.source or ()) for search in searches)
-        room = min(ROWS_IN_FLIGHT // beams, TOKENS_IN_FLIGHT // (beams * longest + source)) // lanes
-        slots = max(1, min(len(searches), room))
-        lone = slots * beams * lanes == 1
-        try:
-            cache = self._idle.pop() if lone else Cache(decoder, self.manifest, slots, beams)
-        except IndexError:
-            cache = Cache(decoder, self.manifest, 1, 1)
-        cache.reserve(longest)
-        yield from decode(cache, searches, partial(self._encode, encoder))
-        if lone:  # not reached after an error or an abandoned stream, so a doubtful cache is never used again
-            self._idle.append(cache)
+        for wave in waves(searches, lanes):
+            lone = wave.slots * wave.beams * lanes == 1
+            try:
+                cache = self._idle.pop() if lone else Cache(decoder, self.manifest, wave.slots, wave.beams)
+            except IndexError:
+                cache = Cache(decoder, self.manifest, 1, 1)
+            cache.reserve(wave.length)
+            yield from decode(cache, wave.searches, partial(self._encode, encoder))
+            if lone:  # not reached after an error or an abandoned stream, so a doubtful cache is never used again
+                self._idle.append(cache)
 
     @stage("encode")
     def _encode(self, encoder: Session | None, source: list[int]) -> list[Array]:

@@ -1,3 +1,4 @@
+import itertools
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgewright import EdgewrightError, load
-from edgewright.runtime import model as model_module
+from edgewright.runtime.generation import schedule
 from edgewright.runtime.generation.cache import Cache
 from edgewright.runtime.generation.drafts import Drafter
 from edgewright.runtime.generation.options import Options
 from edgewright.runtime.generation.sampling import candidates, top
+from edgewright.runtime.lanes import side_by_side
 from tests import oracle, tiny
 
 PROMPTS = oracle.random_prompts([3, 25, 1, 12, 12, 40], seed=1)
@@ -60,7 +62,7 @@ def passes(monkeypatch):
     ids=lambda arguments: "+".join(arguments),
 )
 def test_same_tokens_as_transformers(saved, monkeypatch, name, arguments):
-    monkeypatch.setattr(model_module, "ROWS_IN_FLIGHT", 2 * arguments.get("num_beams", 2))  # some must wait
+    monkeypatch.setattr(schedule, "ROWS_IN_FLIGHT", 2 * arguments.get("num_beams", 2))  # some must wait
     checkpoint = saved(name)
     expected = oracle.generate(checkpoint.model, PROMPTS, max_new_tokens=20, **arguments)
     model = load(checkpoint.bundle())
@@ -237,3 +239,23 @@ def test_threads_and_abandoned_streams_change_nothing(decoder):
 def test_bad_calls_are_explained(decoder, prompts, arguments, message):
     with pytest.raises(EdgewrightError, match=message):
         decoder.generate(prompts, **arguments)
+
+
+@pytest.mark.parametrize(("name", "beams"), [("llama", 1), ("t5:flan", 4)])
+def test_lanes_and_waves_change_no_token(saved, monkeypatch, passes, name, beams):
+    monkeypatch.setattr(schedule, "TOKENS_IN_FLIGHT", 400 * beams)
+    prompts, bundle = oracle.random_prompts([90, 80, 85, 70, *range(1, 17)]), saved(name).bundle()
+    arguments = {"max_new_tokens": 6, "min_new_tokens": 6, "num_beams": beams}
+    together = load(bundle, threads=2).generate(prompts, **arguments)
+    assert max(rows for rows, _ in passes) == 8 * beams  # half of the short ones, where only two long ones fit
+    alone = load(bundle, threads=1)
+    assert together == [alone.generate([prompt], **arguments)[0] for prompt in prompts]
+
+
+def test_an_error_in_one_lane_stops_the_others():
+    def failing():
+        yield
+        raise EdgewrightError("no")
+
+    with pytest.raises(EdgewrightError, match="no"):
+        side_by_side([itertools.count(), failing()])
