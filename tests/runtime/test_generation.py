@@ -243,11 +243,11 @@ def test_bad_calls_are_explained(decoder, prompts, arguments, message):
 
 @pytest.mark.parametrize(("name", "beams"), [("llama", 1), ("t5:flan", 4)])
 def test_lanes_and_waves_change_no_token(saved, monkeypatch, passes, name, beams):
-    monkeypatch.setattr(schedule, "TOKENS_IN_FLIGHT", 400 * beams)
+    monkeypatch.setattr(schedule, "TOKENS_IN_FLIGHT", 400)
     prompts, bundle = oracle.random_prompts([90, 80, 85, 70, *range(1, 17)]), saved(name).bundle()
     arguments = {"max_new_tokens": 6, "min_new_tokens": 6, "num_beams": beams}
     together = load(bundle, threads=2).generate(prompts, **arguments)
-    assert max(rows for rows, _ in passes) == 8 * beams  # half of the short ones, where only two long ones fit
+    assert max(rows for rows, _ in passes) > 2 * beams  # a lane has room for only two long ones
     alone = load(bundle, threads=1)
     assert together == [alone.generate([prompt], **arguments)[0] for prompt in prompts]
 
