@@ -1,10 +1,11 @@
 """The public calls. Only here do exporting and running meet: what is not a bundle is exported first."""
 
+import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from edgewright.bundle import Bundle, is_bundle
 from edgewright.errors import EdgewrightError
@@ -13,6 +14,10 @@ from edgewright.runtime.model import Model
 from edgewright.runtime.pipelines import open_pipeline
 from edgewright.runtime.pipelines.base import Pipeline
 from edgewright.tasks import default_model
+
+if TYPE_CHECKING:
+    from edgewright.exporter.attention_maps import Attentions
+    from edgewright.runtime.profiler.report import Profile
 
 Location = str | os.PathLike[str]
 
@@ -78,14 +83,100 @@ def pipeline(
     """
     if model is None:
         model = default_model(task, defaults.get("src_lang"), defaults.get("tgt_lang"))
+    return open_pipeline(
+        _bundle(task, model, tokenizer, precision, device, revision, progress), task, threads, defaults
+    )
+
+
+def profile(
+    model: Location | Sequence[Location],
+    task: str | None = None,
+    *,
+    inputs: Location | Sequence[Any] | None = None,
+    batch: int | Sequence[int] | None = None,
+    length: int | Sequence[int] | None = None,
+    threads: int | Sequence[int] | None = None,
+    seconds: float = 5,
+    requests: int | None = None,
+    budget: Mapping[str, float] | None = None,
+    operators: bool = True,
+    raw: bool = False,
+    precision: str | None = None,
+    device: str | int | None = None,
+    revision: str | None = None,
+    progress: Progress = silent,
+    **arguments: Any,
+) -> "Profile":
+    """Measure the latency of a model, or of several in turns, at each `batch` size, input `length` and `threads`.
+
+    `inputs` is a file or a list of rows, as `edgewright run` reads them; without it, inputs are generated. Each case
+    runs for `seconds`, or for a number of `requests`. Further arguments go to the pipeline.
+    """
+    from edgewright.runtime.profiler.measure import measure
+    from edgewright.runtime.profiler.plan import Plan
+
+    plan = Plan.of((threads, batch, length), inputs, raw, seconds, requests, operators, budget)
+    names = [_location(name) for name in (model if isinstance(model, list | tuple) and model else [model])]
+    bundles = [(str(name), _bundle(task, name, None, precision, device, revision, progress)) for name in names]
+    task = task or bundles[0][1].manifest.tasks[0]
+    return measure(bundles, task, plan, functools.partial(pipeline, device=device), arguments, progress)
+
+
+def attention(
+    model: Location,
+    text: str | Sequence[Mapping[str, Any]],
+    *,
+    pair: str | None = None,
+    target: str | None = None,
+    task: str | None = None,
+    layers: Collection[int] | None = None,
+    source: Location | None = None,
+    revision: str | None = None,
+    progress: Progress = silent,
+    **arguments: Any,
+) -> "Attentions":
+    """The float model's attention on `text`, on a `pair` of texts or on chat messages: arrays, and a page to view them.
+
+    An encoder-decoder writes its answer, by `task` and the further arguments, unless it is given a `target`. A bundle
+    leads back to its checkpoint; `source` is that, if it has moved.
+    """
+    with _export_extra("showing attention"):
+        from edgewright.exporter.attention_inputs import Subject, attentions
+        from edgewright.exporter.checkpoint import Checkpoint
+        from edgewright.exporter.evaluation import source_checkpoint
+
+        bundle = _bundle(task, model, None, None, None, revision, progress) if is_bundle(_location(model)) else None
+        if source is not None and not bundle:
+            raise EdgewrightError(f"a source is for a bundle whose checkpoint has moved, and {model} is no bundle")
+        checkpoint = source_checkpoint(bundle, source) if bundle else Checkpoint(model, revision)
+
+        def writer() -> Pipeline:
+            if bundle and "decoder" in bundle.manifest.graphs:
+                return pipeline(task, model, **arguments)
+            commit, writes = checkpoint.revision if checkpoint.on_hub else None, task or "text2text-generation"
+            return pipeline(writes, checkpoint.name, precision="fp32", revision=commit, progress=progress, **arguments)
+
+        head = task or (bundle.manifest.tasks[0] if bundle else None)
+        return attentions(checkpoint, head, Subject(text, pair, target, arguments), layers, writer, progress)
+
+
+def _bundle(
+    task: str | None,
+    model: Any,
+    tokenizer: Any,
+    precision: str | None,
+    device: str | int | None,
+    revision: str | None,
+    progress: Progress,
+) -> Bundle:
+    """The bundle that `model` is, or that it is exported to."""
     model, tokenizer = _on_disk(model, tokenizer)
     device = "cpu" if device == -1 else device if device is None or isinstance(device, str) else f"cuda:{device}"
     if not is_bundle(_location(model)):
         with _export_extra(f"{model} is not a bundle, and exporting it"):
             from edgewright.exporter.cache import cached_bundle
 
-            bundle = cached_bundle(model, revision, tokenizer, task, precision or "int8", device or "cpu", progress)
-        return open_pipeline(bundle, task, threads, defaults)
+            return cached_bundle(model, revision, tokenizer, task, precision or "int8", device or "cpu", progress)
 
     bundle = Bundle.open(model)
     manifest = bundle.manifest
@@ -100,7 +191,7 @@ def pipeline(
             raise EdgewrightError(
                 f"the {name} of the bundle {model} is fixed, and is not {wanted}; export it again with that"
             )
-    return open_pipeline(bundle, task, threads, defaults)
+    return bundle
 
 
 def _on_disk(model: Any, tokenizer: Any) -> tuple[Location, Location | None]:

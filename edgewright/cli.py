@@ -5,10 +5,18 @@ import sys
 
 import click
 
-from edgewright.commands import bundles, running
+from edgewright.commands import bundles, looking, running
 from edgewright.errors import EdgewrightError
 
-COMMANDS = [bundles.export, running.run, running.chat, bundles.evaluate, bundles.inspect]
+COMMANDS = [
+    bundles.export,
+    running.run,
+    running.chat,
+    bundles.evaluate,
+    looking.profile,
+    looking.attention,
+    bundles.inspect,
+]
 
 
 @click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

@@ -25,11 +25,11 @@ def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Com
     return decorate
 
 
-loading = _together(
+target = _together(
     click.option("--precision", metavar="int8|int4|fp16|fp32", help="For what is not a bundle yet. Default: int8."),
     click.option("--device", metavar="cpu|cuda|cuda:N", help="Default: the bundle's, else cpu."),
-    click.option("--threads", type=int, help="Default: the cores that this process may use."),
 )
+loading = _together(target, click.option("--threads", type=int, help="Default: the cores that this process may use."))
 arguments = _together(
     click.option("--max-new-tokens", type=int, help="The most tokens to generate."),
     click.option("--temperature", type=float, help="Sample at this temperature; 0 is greedy."),
@@ -43,14 +43,20 @@ arguments = _together(
 
 def pipeline(model: str, task: str | None, options: dict[str, Any], **defaults: Any) -> Pipeline:
     """The pipeline that the `loading` and `arguments` options describe."""
-    settings, given = options.pop("settings"), {name: value for name, value in options.items() if value is not None}
+    arguments = overlaid(defaults, given(options))
+    with terminal.progress_bar() as progress:
+        return api.pipeline(task, model, progress=progress, **arguments)
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that have values, with what --set adds, as the arguments of a call."""
+    settings, values = options.pop("settings"), {name: value for name, value in options.items() if value is not None}
     for setting in settings:
         name, equals, value = setting.partition("=")
-        if not equals or name in ("task", "model", "progress"):
+        if not equals or name in ("task", "model", "text", "progress"):
             raise click.UsageError(f"--set takes NAME=VALUE for an argument of the task, not {setting!r}")
         try:
-            given[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
+            values[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
         except ValueError:
-            given[name] = value
-    with terminal.progress_bar() as progress:
-        return api.pipeline(task, model, progress=progress, **overlaid(defaults, given))
+            values[name] = value
+    return values
