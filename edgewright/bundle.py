@@ -32,6 +32,7 @@ class Manifest:
     max_tokens: dict[str, int]  # the longest sequence that each graph reads
     tokenizer: dict[str, Any] = field(default_factory=dict)  # special_tokens, chat_template, lowercase
     head: dict[str, Any] = field(default_factory=dict)  # how to read an encoder's output
+    media: dict[str, Any] = field(default_factory=dict)  # how sound or a picture becomes the encoder's input
     cache: dict[str, Any] = field(default_factory=dict)  # tensors, heads, head_size, rotary
     draft_cost: float = 0.1  # of one more token in a pass of the decoder, as a share of the pass
     generation: dict[str, Any] = field(default_factory=dict)
@@ -58,7 +59,8 @@ class Bundle:
     def open(cls, path: str | os.PathLike[str]) -> "Bundle":
         folder = Path(path).expanduser().resolve()
         manifest = read_manifest(folder)
-        for name in {TOKENIZER, WEIGHTS, *(f"{graph}.onnx" for graph in manifest.graphs), *manifest.files}:
+        words = [TOKENIZER] if manifest.tokenizer else []
+        for name in {*words, WEIGHTS, *(f"{graph}.onnx" for graph in manifest.graphs), *manifest.files}:
             file = folder / name
             if file.resolve().parent != folder:
                 raise EdgewrightError(f"{file} leads outside the bundle; copy the real files into one folder")

@@ -5,8 +5,10 @@ import re
 from edgewright.errors import EdgewrightError, unknown
 
 DEFAULT_MODELS = {
+    "automatic-speech-recognition": "openai/whisper-base",
     "feature-extraction": "google-bert/bert-base-cased",
     "fill-mask": "FacebookAI/roberta-base",
+    "object-detection": "facebook/detr-resnet-50",
     "question-answering": "distilbert/distilbert-base-cased-distilled-squad",
     "sentence-embedding": "sentence-transformers/all-MiniLM-L6-v2",
     "summarization": "facebook/bart-large-cnn",

@@ -20,6 +20,7 @@ _FIGURES = {
     "worst_cosine": "worst cosine {:.4f}",
     "drift": "probability moved {:.2%}",
     "label_agreement": "same label {:.1%}",
+    "iou": "mean IoU {:.3f}",
 }
 _NOTABLE_GROWTH = 1.25
 
@@ -75,6 +76,15 @@ def as_text(result: Any) -> str:
         return as_text(
             [{"label": label, "score": score} for label, score in zip(result["labels"], result["scores"], strict=True)]
         )
+    if "box" in result:
+        return as_text({"label": result["label"], "score": result["score"], **result["box"]})
+    if "chunks" in result:
+        return as_text(result["chunks"])
+    if "timestamp" in result:
+        times = [f"{seconds:.2f}" for seconds in result["timestamp"]]
+        return "\t".join([*times, *filter(None, [result.get("language")]), result["text"].strip()])
+    if result.keys() == {"text"}:
+        return result["text"].strip()
     shown = (value for key, value in result.items() if key != "unreadable")
     return "\t".join(f"{value:.5f}" if isinstance(value, float) else str(value) for value in shown)
 
@@ -95,6 +105,8 @@ def summary(bundle: Bundle) -> str:
         "Size": f"{manifest.model_bytes / 1e6:.1f} MB of graphs and weights",
         "Limit": ", ".join(f"{limit} tokens ({graph})" for graph, limit in manifest.max_tokens.items()),
     }
+    if manifest.media.get("kind") == "picture":
+        lines["Limit"] = "pictures are scaled to " + ", ".join(f"{k} {v}" for k, v in manifest.media["size"].items())
     if fidelity := manifest.fidelity:
         lines["Fidelity"] = (
             f"{figures(fidelity['figures'])}, on {fidelity['tokens']} held-out tokens ({fidelity['text']})"

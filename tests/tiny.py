@@ -86,7 +86,23 @@ ENCODER_DECODERS = {
     "marian": {**_BART, "scale_embedding": True, "activation_function": "swish", "decoder_start_token_id": 0},
     "m2m_100": {**_BART, "pad_token_id": 1},
 }
-CONFIGS = ENCODERS | DECODERS | ENCODER_DECODERS
+_RESNET = {"model_type": "resnet", "embedding_size": 16, "out_features": ["stage4"]}
+_DETR = {key: value for key, value in _BART.items() if "token" not in key} | {"num_queries": 12, "num_labels": 5}
+LISTENERS = {
+    "whisper": {
+        **_DETR,
+        **{"num_mel_bins": 40, "max_source_positions": 200, "max_target_positions": 60, "vocab_size": VOCABULARY + 211},
+        **{"begin_suppress_tokens": None, "eos_token_id": VOCABULARY, "decoder_start_token_id": VOCABULARY + 1},
+    }
+}
+DETECTORS = {
+    "detr": {**_DETR, "backbone_config": {**_RESNET, "hidden_sizes": [32, 64, 64, 128], "depths": [1, 2, 1, 1]}},
+    "detr:basic": {
+        **_DETR,
+        "backbone_config": {**_RESNET, "layer_type": "basic", "hidden_sizes": [16, 24, 32, 48], "depths": [2, 1, 1, 1]},
+    },
+}
+CONFIGS = ENCODERS | DECODERS | ENCODER_DECODERS | LISTENERS | DETECTORS
 
 
 def corpus():
@@ -136,8 +152,28 @@ def word_tokenizer(pad_id=0, token_types=True):
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **names)
 
 
+def whisper_processor(model):
+    """Windows of four seconds, and three languages."""
+    names = ["endoftext", "startoftranscript", "en", "zh", "de", "translate", "transcribe"]
+    names += ["startofprev", "nospeech", "notimestamps"]
+    backend = Tokenizer.from_str(byte_tokenizer().backend_tokenizer.to_str())
+    backend.add_special_tokens([f"<|{name}|>" for name in names])
+    ids = {name: backend.token_to_id(f"<|{name}|>") for name in names}
+    model.generation_config = transformers.GenerationConfig(
+        **{"eos_token_id": VOCABULARY, "pad_token_id": VOCABULARY, "decoder_start_token_id": VOCABULARY + 1},
+        **{"suppress_tokens": broken_tokens() + [*ids.values()][1:], "begin_suppress_tokens": [*range(200, 513)]},
+        **{"no_timestamps_token_id": ids["notimestamps"], "prev_sot_token_id": ids["startofprev"]},
+        **{"max_initial_timestamp_index": 50, "is_multilingual": True, "max_length": 60},
+        lang_to_id={f"<|{code}|>": ids[code] for code in ("en", "zh", "de")},
+        task_to_id={task: ids[task] for task in ("translate", "transcribe")},
+        forced_decoder_ids=[[1, None], [2, ids["transcribe"]]],
+    )
+    extractor = transformers.WhisperFeatureExtractor(feature_size=40, chunk_length=4)
+    return transformers.WhisperProcessor(extractor, transformers.PreTrainedTokenizerFast(tokenizer_object=backend))
+
+
 def build(name, head=None, **changes):
-    """A model with every parameter random, norms and biases included, and its tokenizer."""
+    """A model with every parameter random, norms and biases included, and its tokenizer or processor."""
     config = transformers.AutoConfig.for_model(
         name.partition(":")[0], **copy.deepcopy({**_IDS, **CONFIGS[name], **changes})
     )
@@ -148,6 +184,11 @@ def build(name, head=None, **changes):
         )
     elif name in DECODERS:
         usual, tokenizer = "ForCausalLM", byte_tokenizer()
+    elif name in LISTENERS:
+        usual, tokenizer = "ForSpeechSeq2Seq", None
+    elif name in DETECTORS:
+        size = {"shortest_edge": 150, "longest_edge": 250}
+        usual, tokenizer = "ForObjectDetection", transformers.DetrImageProcessorPil(size=size)
     else:
         usual, tokenizer = "ForSeq2SeqLM", byte_tokenizer(ends_with_eos=True)
     kind = getattr(transformers, f"AutoModel{usual if head is None else head}")
@@ -157,9 +198,12 @@ def build(name, head=None, **changes):
         if config.model_type == "marian" and "embed_positions" in key:
             continue  # sinusoids, which are not saved
         if parameter.ndim > 1:
-            parameter.data.normal_(0, 1.2 * parameter.shape[-1] ** -0.5)
+            parameter.data.normal_(0, 1.2 * parameter[0].numel() ** -0.5)
         else:
             parameter.data.normal_(float(key.endswith("weight")), 0.2)
     if hasattr(model, "final_logits_bias"):
         model.final_logits_bias.normal_(0, 0.2)
-    return model, tokenizer
+    for key, buffer in model.named_buffers():
+        if "normalization" in key:  # frozen batch norms
+            buffer.uniform_(*((0.6, 1.4) if key.endswith(("weight", "var")) else (-0.3, 0.3)))
+    return model, whisper_processor(model) if name in LISTENERS else tokenizer

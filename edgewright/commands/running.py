@@ -1,13 +1,13 @@
 """run and chat."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
 
 from edgewright import terminal
-from edgewright.commands import options
+from edgewright.commands import media, options
 from edgewright.errors import EdgewrightError
 from edgewright.rows import Row, read_rows
 from edgewright.runtime.batch import results_for
@@ -23,17 +23,21 @@ CHAT_TOKENS = 1024
 @click.option("--input", "file", metavar="FILE", help="Text, one input a line, or JSON Lines; - is standard input.")
 @options.as_json
 @click.option("--raw", is_flag=True, help="Do not put text through the model's chat template.")
+@media.flags
 @options.arguments
 @options.loading
 def run(
     model: str, texts: tuple[str, ...], task: str | None, file: str | None, as_json: bool, raw: bool, **given: Any
 ) -> None:
-    """Run a model on each TEXT, or on each row of a file."""
+    """Run a model on each TEXT, or on each row of a file. For sound or pictures, each is the path of a file."""
     if texts and file:
         raise click.UsageError("give TEXT or --input, not both")
     if not texts and not file and sys.stdin.isatty():
         raise click.UsageError("give TEXT or --input FILE")
+    wishes = media.Wishes.taken_from(given, texts, as_json)
     pipe = options.pipeline(model, task, given)
+    if wishes.served(pipe, texts):
+        return
     if (
         len(texts) == 1
         and isinstance(pipe, GeneratingPipeline)
@@ -42,9 +46,11 @@ def run(
     ):
         _print_stream(pipe, pipe.read_row(texts[0], raw)[0])
         return
-    rows = [
+    rows: Iterable[Row] = [
         Row(f"text {number}", text) for number, text in enumerate(pipe.read_words(texts) if texts else (), 1)
     ] or read_rows(file or "-")
+    if file and pipe.bundle.manifest.media:
+        rows = (row._replace(value=media.located(row.value, pipe, file)) for row in rows)
     with terminal.progress_bar(enabled=not texts and not sys.stdout.isatty()) as progress:
         for done, result in enumerate(results_for(pipe, rows, raw), 1):
             click.echo(terminal.as_json(result) if as_json else terminal.as_text(result))

@@ -72,3 +72,24 @@ class CrossAttention:
 
     def __call__(self, x: Value, tokens: Tokens) -> Value:
         return self.out(tokens.attend_to_source(self.query(x), self.key_value, self.heads))
+
+
+@dataclass
+class PlacedAttention:
+    """Positions are added to what gives the queries and the keys, and not to what gives the values."""
+
+    query: Linear
+    key: Linear
+    value: Linear
+    out: Linear
+    heads: Heads
+    places: Value
+    source: tuple[Value, Value] | None = None  # another sequence to attend to, with its positions and without
+
+    def __call__(self, x: Value, tokens: Tokens) -> Value:
+        if self.source:
+            parts = [self.query(x + self.places), self.key(self.source[0]), self.value(self.source[1])]
+        else:
+            widths = [self.heads.count * self.heads.size] * 2
+            parts = [*Linear.fused(self.query, self.key)(x + self.places).split(*widths), self.value(x)]
+        return self.out(tokens.attend(parts, self.heads))

@@ -9,8 +9,9 @@ from edgewright.exporter.checkpoint import Checkpoint
 from edgewright.exporter.config import Config
 from edgewright.exporter.families import open_family
 from edgewright.exporter.graph import Graph, Lookup, Product, Step
+from edgewright.exporter.media_graphs import detection_graph, speech_graphs
 from edgewright.exporter.task_graphs import generating_graphs, reading_graph
-from edgewright.exporter.tokenizer import read_tokenizer
+from edgewright.exporter.tokenizer import no_tokenizer, read_tokenizer
 from edgewright.exporter.weights import Weight
 from edgewright.quantize.forms import Form, ladder
 from edgewright.runtime.tokenizer import Tokenizer
@@ -54,7 +55,8 @@ def read_blueprint(checkpoint: Checkpoint, task: str | None, precision: str, dev
     words = checkpoint.tokenizer_source
     # sentence-transformers' settings, which only its embeddings follow
     sentence = Config(checkpoint.json("sentence_bert_config.json") if head == "sentence-embedding" else {})
-    tokenizer = Tokenizer(*read_tokenizer(words, sentence.get("do_lower_case", False), head == "text-generation"))
+    wordless, lowercase = head == "object-detection", sentence.get("do_lower_case", False)
+    tokenizer = no_tokenizer() if wordless else Tokenizer(*read_tokenizer(words, lowercase, head == "text-generation"))
     manifest = Manifest(
         tasks=[head],
         precision=precision,
@@ -65,13 +67,17 @@ def read_blueprint(checkpoint: Checkpoint, task: str | None, precision: str, dev
             "family": family.config.get("model_type", ""),
         },
         graphs=[],
-        vocabulary=family.table().shape[0],
+        vocabulary=0 if wordless else family.table().shape[0],
         max_tokens={},
-        tokenizer=tokenizer.settings,
+        tokenizer={} if wordless else tokenizer.settings,
     )
     if words is not checkpoint:
         manifest.source["tokenizer"] = words.name
-    if head.endswith("generation"):
+    if head == "object-detection":
+        graphs = [detection_graph(checkpoint, family, manifest)]
+    elif head == "automatic-speech-recognition":
+        graphs = speech_graphs(checkpoint, family, tokenizer, manifest)
+    elif head.endswith("generation"):
         graphs = generating_graphs(checkpoint, family, tokenizer, manifest)
     else:
         graphs = [reading_graph(checkpoint, family, manifest)]

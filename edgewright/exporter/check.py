@@ -10,6 +10,7 @@ from edgewright.exporter.blueprint import Blueprint
 from edgewright.exporter.calibration import tracked
 from edgewright.exporter.sweep import Feeds, Sweep, as_rows
 from edgewright.progress import Progress
+from edgewright.quantize.detections import Detections
 from edgewright.quantize.fidelity import Answers, Embeddings, Labels, Measure, Tags, TokenDistributions
 from edgewright.runtime.session import Session
 from edgewright.runtime.threads import thread_count
@@ -24,6 +25,8 @@ def measure_for(manifest: Manifest) -> Measure:
             return Tags(head["labels"].index("O") if "O" in head["labels"] else None)
         case "question-answering":
             return Answers()
+        case "object-detection":
+            return Detections()
         case "sentence-embedding" | "feature-extraction":
             return Embeddings()
     return TokenDistributions()

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,15 @@ import numpy as np
 
 from edgewright.bundle import Bundle
 from edgewright.errors import EdgewrightError
-from edgewright.exporter.blueprint import read_blueprint
+from edgewright.exporter.blueprint import Blueprint, read_blueprint
 from edgewright.exporter.check import Reference, measure_for, open_graphs
 from edgewright.exporter.checkpoint import Checkpoint
-from edgewright.exporter.samples import answered, first_tokens, item_of, samples_of
+from edgewright.exporter.media_samples import file_of, media_samples
+from edgewright.exporter.samples import Sample, answered, first_tokens, item_of, samples_of
 from edgewright.progress import Progress, silent
 from edgewright.rows import read_rows
 from edgewright.runtime.model import Model
+from edgewright.runtime.speech.model import SpeechModel
 
 SAMPLE_LENGTH = 512
 _SWEEP_TOKENS = 4096
@@ -44,23 +47,20 @@ def evaluate(
 ) -> dict[str, Any]:
     manifest = bundle.manifest
     rows = list(read_rows(file))
-    items = [item_of(row) for row in rows]
+    items: list[Any] = [file_of(row, file) if manifest.media else item_of(row) for row in rows]
     blueprint = read_blueprint(checkpoint, manifest.tasks[0], manifest.precision, manifest.device)
-    samples = list(samples_of(items, blueprint, SAMPLE_LENGTH))
-    if not samples:
-        raise EdgewrightError(f"{file} holds no text to evaluate on; give one text a line")
-    if len(manifest.graphs) == 2:
-        progress("Answering", 0, 1)
-        samples = answered(samples, Model(bundle))
-
-    sessions, by_item, done = open_graphs(bundle.path, manifest), defaultdict(list), 0
+    samples = _samples(bundle, items, blueprint, progress)
+    sessions, by_item, tokens = open_graphs(bundle.path, manifest), defaultdict(list), 0
     with tempfile.TemporaryDirectory() as scratch:
-        while group := first_tokens(samples[done:], _SWEEP_TOKENS):
-            progress("Comparing with the float model", done, len(samples))
+        while group := first_tokens(samples, _SWEEP_TOKENS):
+            progress("Comparing with the float model", group[0].item, len(items))
             reference = Reference(blueprint, [s.feeds(manifest) for s in group], Path(scratch), silent)
             for sample, compared in zip(group, reference.compare(sessions), strict=True):
                 by_item[sample.item].append(compared)
-            done += len(group)
+                tokens += len(sample.target) or sample.tokens
+    if not by_item:
+        what = {"sound": "file of speech", "picture": "file"}.get(manifest.media.get("kind", ""), "text")
+        raise EdgewrightError(f"{file} holds no {what} to evaluate on; give one {what} a line")
 
     measure = measure_for(manifest)
     each = {index: np.concatenate(parts) for index, parts in by_item.items()}
@@ -72,6 +72,17 @@ def evaluate(
         "budget": budget,
         "within_budget": kept,
         "texts": len(each),
-        "tokens": sum(len(sample.target) or sample.tokens for sample in samples),
+        "tokens": tokens,
         "worst": [{"place": rows[i].place, "text": items[i], "figures": measure.figures(each[i])} for i in worst],
     }
+
+
+def _samples(bundle: Bundle, items: list[Any], blueprint: Blueprint, progress: Progress) -> Iterator[Sample]:
+    manifest = bundle.manifest
+    if manifest.media:
+        return media_samples(items, manifest, SpeechModel(bundle) if manifest.vocabulary else None)
+    samples = list(samples_of(items, blueprint, SAMPLE_LENGTH))
+    if len(manifest.graphs) == 2:
+        progress("Answering", 0, 1)
+        samples = answered(samples, Model(bundle))
+    return iter(samples)

@@ -9,7 +9,7 @@ from edgewright.runtime.generation.options import NAMES, Options
 
 # Settings that would change the tokens and that the runtime lacks, with the value at which each does nothing.
 _NEUTRAL: dict[str, Any] = {
-    "begin_suppress_tokens": [], "constraints": [], "diversity_penalty": 0, "dola_layers": None,
+    "constraints": [], "diversity_penalty": 0, "dola_layers": None,
     "encoder_no_repeat_ngram_size": 0, "encoder_repetition_penalty": 1, "epsilon_cutoff": 0, "eta_cutoff": 0,
     "exponential_decay_length_penalty": None, "force_words_ids": [], "forced_decoder_ids": [], "guidance_scale": 1,
     "num_beam_groups": 1, "penalty_alpha": 0, "sequence_bias": [], "token_healing": False, "top_h": None,
@@ -17,9 +17,12 @@ _NEUTRAL: dict[str, Any] = {
 }  # fmt: skip
 
 
-def generation_defaults(checkpoint: Checkpoint, config: Config, vocabulary: int) -> dict[str, Any]:
+def generation_values(checkpoint: Checkpoint, config: Config) -> dict[str, Any]:
     """generation_config.json, over what config.json says."""
-    values = {**config.values, **Config(checkpoint.json("generation_config.json")).values}
+    return {**config.values, **Config(checkpoint.json("generation_config.json")).values}
+
+
+def generation_defaults(values: dict[str, Any], vocabulary: int) -> dict[str, Any]:
     defaults = _supported(values, vocabulary)
     if defaults.get("max_length") == 20:  # transformers' own default, which older versions wrote into every file
         del defaults["max_length"]

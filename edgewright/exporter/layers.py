@@ -119,7 +119,7 @@ class Branch:
 class Stack:
     """An encoder or a decoder."""
 
-    embedding: Embedding
+    embedding: Callable[["Tokens"], Value]
     layers: Sequence[Sequence[Branch]]  # each ends with its MLP
     max_tokens: int
     final_norm: Norm | None = None

@@ -24,7 +24,9 @@ _AXES: dict[str, Sequence[str | int | None]] = {
     "source_lengths": ("requests",),
     "total_length": (),
     "first_kept": (1,),
-    **dict.fromkeys(("embedding", "logits"), ("rows", None, None)),
+    "features": ("rows", "frames", None),
+    "pixels": (1, "height", "width", 3),
+    **dict.fromkeys(("embedding", "logits", "detections"), ("rows", None, None)),
 }
 
 

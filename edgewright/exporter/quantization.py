@@ -2,9 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from edgewright.exporter.blueprint import Blueprint
 from edgewright.exporter.built_in import built_in
 from edgewright.exporter.calibration import Calibration
 from edgewright.exporter.check import Reference, measure_for, open_graphs
+from edgewright.exporter.media_samples import file_of, media_probes, sampled_media
 from edgewright.exporter.rounder import Rounder
 from edgewright.exporter.samples import Sample, answered, continued, first_tokens, item_of, samples_of
 from edgewright.exporter.sweep import Feeds
@@ -21,8 +22,12 @@ from edgewright.exporter.writer import write_graphs
 from edgewright.progress import Progress
 from edgewright.quantize.choice import AIM, Plan, choose, path
 from edgewright.quantize.forms import INT8_ROTATED
-from edgewright.rows import read_rows
+from edgewright.rows import Row, read_rows
 from edgewright.runtime.model import Model
+from edgewright.runtime.speech.model import SpeechModel
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Model)
 
 SAMPLE_LENGTH = 160
 # Tokens of text for each purpose. Smoothing needs little; compensation fits a matrix, and needs much more.
@@ -45,7 +50,8 @@ class Quantization:
     def run(self, user_text: str | os.PathLike[str] | None) -> Plan:
         precision, sites = self._manifest.precision, self._blueprint.sites
         fastest = {name: site.forms[0] for name, site in sites.items()}
-        learning, checking = self._samples(user_text, any(form.compensated for form in fastest.values()))
+        compensating = any(form.compensated for form in fastest.values())
+        learning, checking = self._media(user_text) if self._manifest.media else self._samples(user_text, compensating)
         calibration = Calibration(self._blueprint, self._rounder, self._progress)
         calibration.run(self._feeds(learning), fastest)
         reference = Reference(self._blueprint, self._feeds(checking), self._scratch, self._progress)
@@ -53,7 +59,8 @@ class Quantization:
         plan = calibration.opening_plan()
         share, opening_bytes = self._trial(plan, reference), self._bytes()
         if share > AIM:
-            probes = self._feeds(_probes(learning, RANKING_TOKENS[precision]))
+            few = media_probes(learning) if self._manifest.media else _probes(learning, RANKING_TOKENS[precision])
+            probes = self._feeds(few)
             rungs = path(calibration.options(probes, plan, self._measure))
             plan = choose(rungs, share, lambda plan: self._trial(plan, reference), self._measure.power)
         elif share < AIM / 2 and plan != fastest:  # room to spare
@@ -96,14 +103,8 @@ class Quantization:
         widths = (site.weight.shape[0] for site in blueprint.sites.values())
         widest = max((width for width in widths if width != self._manifest.vocabulary), default=1)
         wanted = min(CALIBRATION_TOKENS[self._manifest.precision], _ACTIVATION_VALUES // widest)
-        learn, check = built_in("calibration", blueprint), built_in("check", blueprint)
-        if user_text is not None:
-            items = list({repr(item): item for item in map(item_of, read_rows(user_text))}.values())
-            if not items:
-                raise EdgewrightError(f"{user_text} holds no text to calibrate on; give one text a line")
-            items = [items[index] for index in np.random.default_rng(0).permutation(len(items))]  # files come sorted
-            self._held_out = held_out = len(items) // 3
-            learn, check = items[held_out:] + learn, items[:held_out] + check
+        learn, check = self._users(user_text, item_of, "text")
+        learn, check = learn + built_in("calibration", blueprint), check + built_in("check", blueprint)
         learning = first_tokens(samples_of(learn, blueprint, SAMPLE_LENGTH), wanted)
         # A decoder gives a figure for every token that it reads. The others need more text for as many.
         checking = first_tokens(
@@ -113,17 +114,37 @@ class Quantization:
             raise EdgewrightError("the tokenizer gives ids outside the model's vocabulary; they do not belong together")
         missing = wanted - sum(sample.tokens for sample in learning)
         if len(graphs) == 2:
-            model = self._draft()
+            model = self._draft(Model)
             learning, checking = answered(learning, model), answered(checking, model)
         elif graphs == ["decoder"] and compensating and missing > 0:
-            learning += continued(learning, self._draft(), missing, SAMPLE_LENGTH)
+            learning += continued(learning, self._draft(Model), missing, SAMPLE_LENGTH)
         return learning, checking
 
-    def _draft(self) -> Model:
+    def _media(self, listing: str | os.PathLike[str] | None) -> tuple[list[Sample], list[Sample]]:
+        """The same for sound or pictures."""
+        learn, check = self._users(listing, lambda row: file_of(row, listing or ""), "file")
+        model = self._draft(SpeechModel) if self._manifest.vocabulary else None
+        return (
+            sampled_media("calibration", learn, self._manifest, model),
+            sampled_media("check", check, self._manifest, model),
+        )
+
+    def _users(
+        self, file: str | os.PathLike[str] | None, read: Callable[[Row], T], what: str
+    ) -> tuple[list[T], list[T]]:
+        """The items in the user's file: those to learn from, and a third to check on."""
+        items = [] if file is None else list({repr(item): item for item in map(read, read_rows(file))}.values())
+        if file is not None and not items:
+            raise EdgewrightError(f"{file} holds no {what} to calibrate on; give one {what} a line")
+        items = [items[index] for index in np.random.default_rng(0).permutation(len(items))]  # files come sorted
+        self._held_out = len(items) // 3
+        return items[self._held_out :], items[: self._held_out]
+
+    def _draft(self, kind: type[M]) -> M:
         """A quick, uncalibrated export: good enough to write sample text."""
         self._progress("Writing sample text", 0, 1)
         self._write(dict.fromkeys(self._blueprint.sites, INT8_ROTATED))
-        return Model(Bundle(self._folder, self._manifest))
+        return kind(Bundle(self._folder, self._manifest))
 
     def _feeds(self, samples: Sequence[Sample]) -> list[Feeds]:
         return [sample.feeds(self._manifest) for sample in samples]

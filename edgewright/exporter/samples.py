@@ -27,13 +27,19 @@ class Sample(NamedTuple):
     item: int  # the index of the item that it comes from
     source: Window | None  # what an encoder reads
     target: list[int]  # what a decoder reads
+    media: np.ndarray | None = None  # in place of `source`: a window's features, or a picture's pixels
 
     @property
     def tokens(self) -> int:
+        """A token of sound is two frames, and one of a picture is 32 pixels square."""
+        if self.media is not None:
+            return len(self.target) + (self.media.shape[1] // 2 if self.target else self.media[..., 0].size // 32**2)
         return len(self.target) + (len(self.source.ids) if self.source else 0)
 
     def feeds(self, manifest: Manifest) -> Feeds:
         feeds = encoder_feeds([self.source], manifest.vocabulary) if self.source else {}
+        if self.media is not None:
+            feeds["features" if self.target else "pixels"] = self.media
         if self.target:
             cache, length = manifest.cache, len(self.target)
             empty = np.zeros((1, cache["heads"], 0, cache["head_size"]), np.float32)

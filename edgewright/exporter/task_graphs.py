@@ -8,7 +8,7 @@ from edgewright.bundle import Manifest
 from edgewright.exporter import pooling
 from edgewright.exporter.checkpoint import Checkpoint
 from edgewright.exporter.config import Config
-from edgewright.exporter.generation import generation_defaults, task_defaults
+from edgewright.exporter.generation import generation_defaults, generation_values, task_defaults
 from edgewright.exporter.graph import Graph, Value, ints
 from edgewright.exporter.layers import Function, chain
 from edgewright.exporter.models.family import Family
@@ -19,11 +19,12 @@ from edgewright.runtime.tokenizer import Tokenizer
 EMBEDDING_TASKS = ["sentence-embedding", "feature-extraction"]
 
 
-def generating_graphs(checkpoint: Checkpoint, family: Family, tokenizer: Tokenizer, manifest: Manifest) -> list[Graph]:
+def cached_graphs(family: Family, manifest: Manifest, source: str = "input_ids", dtype: type = np.int32) -> list[Graph]:
+    """A decoder over a KV cache, after any encoder. That reads the input called `source`."""
     reader, writer, head = family.encoder(), family.decoder(), family.heads()[manifest.tasks[0]]()
     assert writer
     encoder, decoder = Graph("encoder"), Graph("decoder")
-    tokens = CachedTokens(decoder, reader(WholeTokens(encoder.input("input_ids", np.int32))) if reader else None)
+    tokens = CachedTokens(decoder, reader(WholeTokens(encoder.input(source, dtype))) if reader else None)
     hidden = writer(tokens)
     with decoder.scope("head"):
         decoder.output("logits", head(hidden))
@@ -32,17 +33,19 @@ def generating_graphs(checkpoint: Checkpoint, family: Family, tokenizer: Tokeniz
     manifest.max_tokens = {
         name: stack.max_tokens for name, stack in (("encoder", reader), ("decoder", writer)) if stack
     }
-    manifest.generation = generation_defaults(checkpoint, family.config, manifest.vocabulary)
+    return [encoder, decoder] if reader else [decoder]
+
+
+def generating_graphs(checkpoint: Checkpoint, family: Family, tokenizer: Tokenizer, manifest: Manifest) -> list[Graph]:
+    graphs = cached_graphs(family, manifest)
+    manifest.generation = generation_defaults(generation_values(checkpoint, family.config), manifest.vocabulary)
     manifest.task_defaults = task_defaults(family.config, manifest.vocabulary)
-    if reader:
+    if len(graphs) == 2:
         manifest.tasks += ["summarization", "translation"]
         manifest.generation.setdefault("decoder_start_token_id", family.config.get("eos_token_id", 2))
-        return [encoder, decoder]
-    if (
-        tokenizer.sep_token_id is not None and tokenizer.eos_token_id is None
-    ):  # with BERT's vocabulary, [SEP] ends a text
+    elif tokenizer.sep_token_id is not None and tokenizer.eos_token_id is None:  # BERT's [SEP] ends a text
         manifest.generation["eos_token_id"] = [*manifest.generation.get("eos_token_id", []), tokenizer.sep_token_id]
-    return [decoder]
+    return graphs
 
 
 def reading_graph(checkpoint: Checkpoint, family: Family, manifest: Manifest) -> Graph:

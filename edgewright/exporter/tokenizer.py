@@ -11,6 +11,7 @@ from edgewright.errors import EdgewrightError
 from edgewright.exporter.checkpoint import Checkpoint
 from edgewright.exporter.config import Config
 from edgewright.runtime.sentences import CJK
+from edgewright.runtime.tokenizer import Tokenizer
 
 _NORMALIZER_KEYS = {
     "do_lower_case": "lowercase",
@@ -67,6 +68,11 @@ def read_tokenizer(
         else 0,
         "languages": _languages(tokenizer, config),
     }
+
+
+def no_tokenizer() -> Tokenizer:
+    """An empty one, for a model that neither reads nor writes text."""
+    return Tokenizer(tokenizers.Tokenizer(tokenizers.models.BPE()), {"special_tokens": {}, "chat_template": None})
 
 
 def _open_ended(tokenizer: Any, special: dict[str, str]) -> None:

@@ -20,4 +20,5 @@ def write_graphs(blueprint: Blueprint, folder: Path, matrices: Matrices) -> None
 
 
 def write_tokenizer(blueprint: Blueprint, folder: Path) -> None:
-    (folder / TOKENIZER).write_text(blueprint.tokenizer.backend.to_str(), encoding="utf-8")
+    if blueprint.manifest.tokenizer:
+        (folder / TOKENIZER).write_text(blueprint.tokenizer.backend.to_str(), encoding="utf-8")

@@ -16,7 +16,7 @@ from edgewright.runtime.generation.loop import PREFILL_CHUNK, decode
 from edgewright.runtime.generation.options import Options
 from edgewright.runtime.generation.rules import Rules
 from edgewright.runtime.generation.schedule import dealt, lanes_for, waves
-from edgewright.runtime.generation.search import Search
+from edgewright.runtime.generation.search import Search, Source
 from edgewright.runtime.lanes import Lanes, side_by_side
 from edgewright.runtime.session import Array, Session, not_finite
 from edgewright.runtime.spans import stage
@@ -45,11 +45,14 @@ class Model:
     def generate(self, prompts: Sequence[Sequence[int]], **arguments: Any) -> list[list[int]]:
         """The new ids for each prompt, with any end token; `num_return_sequences` lists a prompt, one after another."""
         searches = self._searches(prompts, arguments)
-        if (lanes := lanes_for(searches, self._decoder.count)) > 1:
+        self._finish(searches, lanes_for(searches, self._decoder.count))
+        return [tokens for search in searches for tokens in search.results()]
+
+    def _finish(self, searches: list[Search], lanes: int) -> None:
+        if lanes > 1:
             side_by_side([self._run(share, lanes) for share in dealt(searches, lanes)])
         else:
             deque(self._run(searches), maxlen=0)
-        return [tokens for search in searches for tokens in search.results()]
 
     def stream(self, prompt: Sequence[int], **arguments: Any) -> Iterator[int]:
         """The new ids for one prompt, as they are chosen. Beam search can give them only at its end."""
@@ -108,12 +111,14 @@ class Model:
                 self._idle.append(cache)
 
     @stage("encode")
-    def _encode(self, encoder: Session | None, source: list[int]) -> list[Array]:
+    def _encode(self, encoder: Session | None, source: Source) -> list[Array]:
         assert encoder
         return encoder.run_in_place({"input_ids": np.array([source], np.int32)})
 
     def _searches(self, prompts: Sequence[Sequence[int]], arguments: Mapping[str, Any]) -> list[Search]:
         options = self.options(arguments)
+        if self.manifest.media:
+            raise EdgewrightError("this model reads sound, not token ids; open it with pipeline()")
         if isinstance(prompts, str) or not hasattr(prompts, "__iter__"):
             raise EdgewrightError("generate() takes a list of prompts, each a list of token ids")
         searches: list[Search] = []

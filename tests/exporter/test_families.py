@@ -11,8 +11,10 @@ from edgewright.exporter.check import open_graphs
 from edgewright.exporter.models import FAMILIES
 from edgewright.exporter.samples import Sample
 from edgewright.runtime.encoder import Encoder
+from edgewright.runtime.media.pictures import pixels
+from edgewright.runtime.media.spectrum import Spectrum
 from edgewright.runtime.windows import Window
-from tests import oracle, tiny
+from tests import media, oracle, tiny
 
 TEXTS = [("a",), ("the army was cut off",), ("她在北京拍照, and the king", "ordered an assault on the fortress")]
 HEADS = {
@@ -68,6 +70,33 @@ def test_encoder_decoder_logits(saved, name):
     np.testing.assert_allclose(logits, expected, atol=3e-4)
 
 
+@pytest.mark.parametrize("name", tiny.LISTENERS)
+@pytest.mark.parametrize("seconds", [0.7, 3.99, 4])
+def test_speech_features_and_logits(saved, name, seconds):
+    checkpoint, sound, (target,) = saved(name), media.babble(seconds), oracle.random_prompts([50])
+    bundle = Bundle.open(checkpoint.bundle())
+    spectrum = Spectrum(bundle.manifest.media)
+    features = spectrum.features(spectrum.levels(sound))
+    theirs = checkpoint.tokenizer(sound, sampling_rate=media.RATE, return_tensors="pt").input_features
+    np.testing.assert_allclose(features, theirs.mT, atol=1e-4)
+    feeds = Sample(0, None, target, features).feeds(bundle.manifest)
+    encoder, decoder = open_graphs(bundle.path, bundle.manifest)
+    (logits,) = decoder.run(feeds | dict(zip(encoder.outputs, encoder.run(feeds), strict=True)), ["logits"])
+    expected = checkpoint.model(theirs, decoder_input_ids=torch.tensor([target])).logits
+    np.testing.assert_allclose(logits, expected, atol=3e-4)
+
+
+@pytest.mark.parametrize("name", tiny.DETECTORS)
+@pytest.mark.parametrize("size", [(640, 480), (211, 470)])
+def test_detector_outputs(saved, name, size):
+    checkpoint, picture = saved(name), media.picture(*size)
+    bundle = Bundle.open(checkpoint.bundle())
+    (graph,) = open_graphs(bundle.path, bundle.manifest)
+    (output,) = graph.run({"pixels": pixels(picture, bundle.manifest.media)})
+    expected = checkpoint.model(**checkpoint.tokenizer(picture, return_tensors="pt"))
+    np.testing.assert_allclose(output, torch.cat([expected.logits, expected.pred_boxes.logit()], -1), atol=3e-4)
+
+
 @pytest.mark.parametrize("beams", [1, 4])
 @pytest.mark.parametrize("name", tiny.DECODERS | tiny.ENCODER_DECODERS)
 def test_same_tokens_alone_and_in_a_ragged_batch(saved, name, beams):
@@ -79,7 +108,7 @@ def test_same_tokens_alone_and_in_a_ragged_batch(saved, name, beams):
     assert [model.generate([prompt], **arguments)[0] for prompt in prompts] == expected
 
 
-@pytest.mark.parametrize("name", ["bert", "llama", "t5"])
+@pytest.mark.parametrize("name", ["bert", "llama", "t5", "whisper", "detr"])
 def test_graphs_are_valid_onnx(saved, name):
     graphs = list(saved(name).bundle("int8").glob("*.onnx"))
     assert graphs

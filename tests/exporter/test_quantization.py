@@ -170,5 +170,6 @@ def test_a_useless_calibration_file_is_refused(saved, tmp_path, content, message
 )
 def test_every_family_exports_at_the_default_precision(saved, name, head):
     fidelity = manifest(saved(name, head).bundle("int8")).fidelity
-    ((figure, limit),) = fidelity["budget"].items()
-    assert 0 < fidelity["figures"][figure] <= limit
+    assert fidelity["budget"]
+    for figure, limit in fidelity["budget"].items():
+        assert fidelity["figures"][figure] >= limit if figure == "iou" else fidelity["figures"][figure] <= limit

@@ -2,6 +2,7 @@
 
 from edgewright.exporter.models.bart import M2M100, Bart, Marian, MBart
 from edgewright.exporter.models.bert import Bert
+from edgewright.exporter.models.detr import Detr
 from edgewright.exporter.models.distilbert import DistilBert
 from edgewright.exporter.models.electra import Electra
 from edgewright.exporter.models.family import Family
@@ -14,10 +15,12 @@ from edgewright.exporter.models.phi3 import Phi3
 from edgewright.exporter.models.qwen import Qwen2, Qwen3
 from edgewright.exporter.models.roberta import MPNet, Roberta
 from edgewright.exporter.models.t5 import MT5, T5
+from edgewright.exporter.models.whisper import Whisper
 
 FAMILIES: dict[str, type[Family]] = {
     "bart": Bart,
     "bert": Bert,
+    "detr": Detr,
     "distilbert": DistilBert,
     "electra": Electra,
     "gemma3_text": Gemma3,
@@ -37,5 +40,6 @@ FAMILIES: dict[str, type[Family]] = {
     "qwen3": Qwen3,
     "roberta": Roberta,
     "t5": T5,
+    "whisper": Whisper,
     "xlm-roberta": Roberta,
 }

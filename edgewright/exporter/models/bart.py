@@ -50,7 +50,7 @@ class MBart(Family):
 
     def stack(self, side: str) -> Stack:
         w = self.body / side
-        layers = [self.layer(layer, side) for layer in w.layers("layers", self.config.size(f"{side}_layers"))]
+        layers = self.layers(side)
         positions = self.positions(w, self.config.size("max_position_embeddings"))
         scale = self.width**0.5 if self.config.get("scale_embedding", False) else 1.0
         embedding = Embedding(self.table(), positions, then=self.embedding_norm(w), scale=scale)
@@ -62,6 +62,9 @@ class MBart(Family):
 
     def embedding_norm(self, w: Weights) -> Function:
         return self.norm(w / "layernorm_embedding")
+
+    def layers(self, side: str) -> list[list[Branch]]:
+        return [self.layer(w, side) for w in (self.body / side).layers("layers", self.config.size(f"{side}_layers"))]
 
     def layer(self, w: Weights, side: str) -> list[Branch]:
         count, inner = self.config.size(f"{side}_attention_heads"), self.config.size(f"{side}_ffn_dim")

@@ -6,12 +6,12 @@ import numpy as np
 
 from edgewright.runtime.generation.rules import Rules
 from edgewright.runtime.generation.sampling import candidates, top
-from edgewright.runtime.generation.search import Search, check_best
+from edgewright.runtime.generation.search import Search, Source, check_best
 from edgewright.scores import log_softmax
 
 
 class BeamSearch(Search):
-    def __init__(self, prompt: list[int], source: list[int] | None, rules: Rules, draw: int = 0) -> None:
+    def __init__(self, prompt: list[int], source: Source | None, rules: Rules, draw: int = 0) -> None:
         super().__init__(prompt, source, rules, draw)
         self._scores = np.full(len(self.rows), -1e9, np.float32)
         self._scores[0] = 0  # the rows start alike, so only one counts

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from edgewright.runtime.generation.cache import Cache, shared_prefix
-from edgewright.runtime.generation.search import Search
+from edgewright.runtime.generation.search import Search, Source
 from edgewright.runtime.spans import instant, stage, staged
 
 PREFILL_CHUNK = 256  # bounds memory, and the wait for Ctrl-C
 
-Encode = Callable[[list[int]], Sequence[np.ndarray]]
+Encode = Callable[[Source], Sequence[np.ndarray]]
 
 
 def decode(cache: Cache, searches: Sequence[Search], encode: Encode) -> Iterator[None]:

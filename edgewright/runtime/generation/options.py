@@ -41,6 +41,7 @@ class Options:
     stop_strings: Sequence[str] = ()
     bad_words_ids: Sequence[Sequence[int]] = ()
     suppress_tokens: Sequence[int] = ()
+    begin_suppress_tokens: Sequence[int] = ()
     eos_token_id: Sequence[int] = ()
     pad_token_id: int | None = None  # results are never padded, so any value is honoured
     decoder_start_token_id: int | None = None
@@ -105,7 +106,7 @@ def _checked(name: str, value: Any, vocabulary: int) -> Any:
         return listed(value)
     elif name == "bad_words_ids":
         return [token_array(listed(word), vocabulary).tolist() for word in listed(value)]
-    elif name in ("eos_token_id", "forced_eos_token_id", "suppress_tokens"):
+    elif name in ("eos_token_id", "forced_eos_token_id", "suppress_tokens", "begin_suppress_tokens"):
         return token_array(listed(value), vocabulary).ravel().tolist() if listed(value) else []
     elif name not in ("pad_token_id", "json_schema"):
         check_count(name, value, 0)

@@ -41,6 +41,8 @@ class Rules:
     def _banned(self, tokens: list[int]) -> list[int]:
         options = self.options
         banned = list(options.suppress_tokens)
+        if len(tokens) == self.prompt_length + (len(tokens) <= 2 and options.forced_bos_token_id is not None):
+            banned += options.begin_suppress_tokens
         if len(tokens) < self.min_length:
             banned += options.eos_token_id
         if (size := options.no_repeat_ngram_size) == 1:

@@ -1,7 +1,8 @@
 """The state of one request: greedy search or sampling here, beam search in beams.py."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -12,11 +13,19 @@ from edgewright.runtime.generation.sampling import sample
 from edgewright.runtime.session import not_finite
 
 
+class Source(Protocol):
+    """What an encoder reads: as long as its output, and with any token ids that it has. A list of them is one."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[int]: ...
+
+
 class Search:
     """Grows one sequence, a token at a time."""
 
-    def __init__(self, prompt: list[int], source: list[int] | None, rules: Rules, draw: int = 0) -> None:
-        """`source` is what an encoder reads. `draw` tells apart several samples of one prompt."""
+    def __init__(self, prompt: list[int], source: Source | None, rules: Rules, draw: int = 0) -> None:
+        """`draw` tells apart several samples of one prompt."""
         self.source, self.rules = source, rules
         self.rows = [list(prompt) for _ in range(rules.options.num_beams)]
         self.done = len(prompt) >= rules.max_length

@@ -1,4 +1,4 @@
-"""Pipelines: text in, results out, with transformers' arguments and result keys. One file a task."""
+"""Pipelines: text, sound or pictures in, results out, with transformers' arguments and result keys. One file a task."""
 
 from typing import Any
 
@@ -7,8 +7,10 @@ from edgewright.errors import EdgewrightError
 from edgewright.runtime.pipelines.base import Pipeline
 from edgewright.runtime.pipelines.feature_extraction import FeatureExtraction
 from edgewright.runtime.pipelines.fill_mask import FillMask
+from edgewright.runtime.pipelines.object_detection import ObjectDetection
 from edgewright.runtime.pipelines.question_answering import QuestionAnswering
 from edgewright.runtime.pipelines.sentence_embedding import SentenceEmbedding
+from edgewright.runtime.pipelines.speech_recognition import SpeechRecognition
 from edgewright.runtime.pipelines.text2text_generation import Summarization, Text2TextGeneration
 from edgewright.runtime.pipelines.text_classification import TextClassification
 from edgewright.runtime.pipelines.text_generation import TextGeneration
@@ -19,8 +21,10 @@ from edgewright.runtime.pipelines.zero_shot_classification import ZeroShotClassi
 from edgewright.tasks import canonical
 
 PIPELINES: dict[str, type[Pipeline]] = {
+    "automatic-speech-recognition": SpeechRecognition,
     "feature-extraction": FeatureExtraction,
     "fill-mask": FillMask,
+    "object-detection": ObjectDetection,
     "question-answering": QuestionAnswering,
     "sentence-embedding": SentenceEmbedding,
     "summarization": Summarization,

@@ -16,6 +16,7 @@ class Pipeline(ABC):
     arguments: ClassVar[frozenset[str]]  # what a call may name, beside its input
     input_names: ClassVar[tuple[str, ...]]  # what the input itself may be called
     positional: ClassVar[tuple[str, ...]] = ()  # the arguments that may follow the input without their names
+    takes: ClassVar[str] = "a text or a list of texts"
     rows_at_once: ClassVar[int] = 2048  # of a file: enough to fill the batches, few enough to show results soon
     tokenizer: Tokenizer
 
@@ -36,7 +37,7 @@ class Pipeline(ABC):
         if self._is_one(inputs):
             return self._alone(inputs, self._run([inputs], **merged), arguments)
         if not isinstance(inputs, Iterable) or isinstance(inputs, bytes):
-            raise EdgewrightError(f"{self.task} takes a text or a list of texts, not {type(inputs).__name__}")
+            raise EdgewrightError(f"{self.task} takes {self.takes}, not {type(inputs).__name__}")
         return self._several(self._run(list(inputs), **merged))
 
     def each(self, inputs: list[Any], /, **arguments: Any) -> Any:

@@ -1,0 +1,98 @@
+"""The search over one window of sound. Its first pass tells the language and whether anyone speaks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from edgewright.runtime.generation.beams import BeamSearch
+from edgewright.runtime.generation.rules import Rules
+from edgewright.runtime.generation.search import Search
+from edgewright.scores import log_softmax
+
+_SURE = np.log(0.9)  # of another language, before a recording leaves the one that it began in
+
+
+@dataclass(frozen=True, eq=False)
+class Heard:
+    """A window as the source of a search."""
+
+    features: np.ndarray
+    positions: int  # that the encoder gives for them
+
+    def __len__(self) -> int:
+        return self.positions
+
+    def __iter__(self) -> Iterator[int]:
+        """There is no text to draft from."""
+        return iter(())
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to write down. Languages are codes."""
+
+    task: str = "transcribe"
+    language: str | None = None
+    usual_language: str | None = None
+    timestamps: bool = False
+    context: Sequence[int] = ()  # text for the model to take as said before
+
+
+@dataclass
+class SpeechRules(Rules):
+    """With timestamps, text stands between pairs of them, and they never go back."""
+
+    request: Request = field(default_factory=Request)
+    marks: Mapping[str, Any] = field(default_factory=dict)  # the manifest's special tokens
+
+    def apply(self, scores: np.ndarray, tokens: list[int]) -> None:
+        super().apply(scores, tokens)
+        if not self.request.timestamps:
+            return
+        said, zero = tokens[self.prompt_length :], self.marks["no_timestamps"] + 1
+        scores[zero - 1] = -np.inf
+        if not said:
+            scores[:zero] = scores[zero + self.marks["latest_start"] + 1 :] = -np.inf
+            return
+        closes = said[-1] >= zero and len(said) > 1 and said[-2] < zero
+        if closes:
+            scores[: self.marks["end"]] = -np.inf
+        elif said[-1] >= zero:
+            scores[zero:] = -np.inf
+        latest = next((token for token in reversed(said) if token >= zero), zero)
+        scores[zero : latest + (not closes)] = -np.inf
+        times, best = scores[zero:], scores[zero:].max()
+        if best > -np.inf and best + np.log(np.exp(times - best).sum()) > scores[:zero].max():
+            scores[:zero] = -np.inf  # some timestamp is likelier than any one word
+
+
+class SpeechSearch(Search):
+    """Starts from a prompt that ends with the start token, and completes it from what the model says there."""
+
+    rules: SpeechRules
+    language: str | None = None
+    no_speech: float | None = None  # the probability
+
+    def advance(self, logits: np.ndarray) -> Sequence[int]:
+        if self.no_speech is not None:
+            return super().advance(logits)
+        request, marks = self.rules.request, self.rules.marks
+        self.no_speech = float(np.exp(log_softmax(logits[0])[marks["no_speech"]]))
+        opening = []
+        if languages := marks["languages"]:
+            odds = dict(zip(languages, log_softmax(logits[0, list(languages.values())]), strict=True))
+            best = max(odds, key=odds.__getitem__)
+            self.language = request.language or (best if odds[best] > _SURE else request.usual_language or best)
+            opening = [languages[self.language], marks["tasks"][request.task]]
+        opening += [] if request.timestamps else [marks["no_timestamps"]]
+        if not opening:
+            return super().advance(logits)
+        for tokens in self.rows:
+            tokens += opening
+        return range(len(self.rows))
+
+
+class SpeechBeamSearch(SpeechSearch, BeamSearch):
+    pass
