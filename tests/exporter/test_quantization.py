@@ -14,6 +14,7 @@ from edgewright.exporter.checkpoint import Checkpoint
 from edgewright.exporter.samples import samples_of
 from edgewright.exporter.sweep import Sweep
 from edgewright.quantize.fidelity import TokenDistributions
+from edgewright.runtime.sentences import is_cjk
 from edgewright.terminal import summary
 from tests import oracle, tiny
 
@@ -121,6 +122,32 @@ def test_the_check_never_sees_calibration_text(saved, tmp_path, monkeypatch):
     assert (len(own & seen["learn"]), len(own & seen["check"])) == (20, 10)
     blueprint = read_blueprint(Checkpoint(saved("bert").folder), None, "int8", "cpu")
     assert not set(built_in("calibration", blueprint)) & set(built_in("check", blueprint))
+
+
+@pytest.mark.parametrize(
+    ("head", "config", "kind"),
+    [
+        ("ForQuestionAnswering", {}, tuple),
+        ("ForTokenClassification", {}, str),
+        ("ForSequenceClassification", {"num_labels": 1}, tuple),
+        ("ForSequenceClassification", {"id2label": {0: "entailment", 1: "contradiction"}}, tuple),
+    ],
+)
+def test_a_head_is_checked_on_its_own_kind_of_input_and_on_new_passages(saved, head, config, kind):
+    blueprint = read_blueprint(Checkpoint(saved("bert", head, **config).folder), None, "int8", "cpu")
+    learn, check = (built_in(name, blueprint) for name in ("calibration", "check"))
+    assert len(check) > 10 and {type(item) for item in check} == {kind}
+    learnt, checked = ({max(np.ravel(item), key=len) for item in items} for items in (learn, check))
+    assert not learnt & checked
+
+
+@pytest.mark.parametrize(
+    ("name", "chinese"), [("google-bert/bert-base-chinese", True), ("openai-community/gpt2", False)]
+)
+def test_a_head_is_checked_in_the_languages_of_its_tokenizer(saved, name, chinese):
+    checkpoint = Checkpoint(saved("bert", "ForQuestionAnswering").folder, tokenizer=name)
+    questions = [question for question, _ in built_in("check", read_blueprint(checkpoint, None, "int8", "cpu"))]
+    assert sum(map(is_cjk, questions)) > 15 if chinese else not any(map(is_cjk, questions))
 
 
 @pytest.mark.parametrize("precision", ["int8", "int4"])
