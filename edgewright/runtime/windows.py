@@ -25,7 +25,7 @@ class Cutting(NamedTuple):
     limit: int  # tokens in a window
     truncation: bool = False  # whether to keep only the first window, as transformers would fill it
     lead: int = 0  # tokens at the start, such as an instruction or a question, that every window repeats
-    overlap: int = 0  # tokens that neighbouring windows share
+    overlap: int = 0  # tokens that neighbouring windows share, up to three quarters of a window's text
 
     def __call__(self, encoding: Any) -> list[Window]:
         """Windows that hold all of an encoded text or pair."""
@@ -57,7 +57,7 @@ class Cutting(NamedTuple):
     def _pieces(self, side: list[int], size: int) -> list[list[int]]:
         if self.truncation or len(side) <= size:
             return [side[:size]]
-        if overlap := min(self.overlap, size // 2):
+        if overlap := min(self.overlap, 3 * size // 4):
             return [side[start : start + size] for start in range(0, len(side) - overlap, size - overlap)]
         return even_pieces(side, size)
 

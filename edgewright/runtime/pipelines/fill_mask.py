@@ -45,11 +45,8 @@ class FillMask(ReadingPipeline):
 
     def _around_masks(self, encoding: Any, truncation: bool) -> list[Window]:
         """Only the windows that have the best view of a mask."""
-        cut, mask, ids = (
-            self._cutting(truncation, overlap=self._limit)(encoding),
-            self.tokenizer.mask_token_id,
-            encoding.ids,
-        )
+        cut = self._cutting(truncation, overlap=self._limit // 2)(encoding)
+        mask, ids = self.tokenizer.mask_token_id, encoding.ids
         kept: dict[int, list[int]] = {}
         for place, (number, position) in best_views(cut).items():
             if ids[place] == mask:

@@ -51,21 +51,21 @@ class QuestionAnswering(ReadingPipeline):
         max_answer_len: int = 15,
         align_to_words: bool = True,
         max_seq_len: int | None = None,
-        doc_stride: int = STRIDE,
+        doc_stride: int | None = None,
         truncation: bool = False,
     ) -> list[Any]:
-        for name, value, least in (
-            ("top_k", top_k, 1),
-            ("max_answer_len", max_answer_len, 1),
-            ("doc_stride", doc_stride, 0),
-        ):
-            check_count(name, value, least)
+        check_count("top_k", top_k)
+        check_count("max_answer_len", max_answer_len)
+        if doc_stride is not None:
+            check_count("doc_stride", doc_stride, 0)
         pairs = _pairs(inputs, context)
         encodings, cuts = encode(self.tokenizer, pairs, offsets=True), []
         for encoding in encodings:
             asked = encoding.sequence_ids.count(0)
             usual = min(WINDOW, self._limit) if asked <= WINDOW // 2 else None
-            cuts.append(self._cutting(truncation, max_seq_len or usual, asked, doc_stride)(encoding))
+            cutting = self._cutting(truncation, max_seq_len or usual, asked)
+            overlap = min(STRIDE, cutting.limit // 2) if doc_stride is None else doc_stride
+            cuts.append(cutting._replace(overlap=overlap)(encoding))
 
         results = []
         for (_, text), encoding, cut, outputs in zip(pairs, encodings, cuts, self._read(cuts), strict=True):
