@@ -2,13 +2,15 @@
 
 import functools
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgewright.bundle import Bundle, is_bundle
-from edgewright.errors import EdgewrightError
+from edgewright.bundle import Bundle, Location, is_bundle
+from edgewright.errors import EdgewrightError, unknown
 from edgewright.progress import Progress, silent
 from edgewright.runtime.model import Model
 from edgewright.runtime.pipelines import open_pipeline
@@ -18,8 +20,6 @@ from edgewright.tasks import default_model
 if TYPE_CHECKING:
     from edgewright.exporter.attention_maps import Attentions
     from edgewright.runtime.profiler.report import Profile
-
-Location = str | os.PathLike[str]
 
 
 def export(
@@ -41,11 +41,10 @@ def export(
         raise EdgewrightError(f"{model} is a bundle already; export from the checkpoint that it was made from")
     with _export_extra(f"exporting {model}"):
         from edgewright.exporter.checkpoint import Checkpoint
-        from edgewright.exporter.export import check_target, export
+        from edgewright.exporter.export import export
 
-        check_target(precision, device)
         target = Path(_location(output)).expanduser().resolve()
-        return export(Checkpoint(model, revision), target, task, precision, device, calibration, progress).path
+        return export(Checkpoint(model, revision), target, task, precision, _kind(device), calibration, progress).path
 
 
 def evaluate(
@@ -59,9 +58,9 @@ def evaluate(
         return evaluate(opened, texts, source_checkpoint(opened, source), progress)
 
 
-def load(bundle: Location, threads: int | None = None) -> Model:
+def load(bundle: Location, threads: int | None = None, device: str | int | None = None) -> Model:
     """A decoder-only or encoder-decoder bundle, at the level of token ids."""
-    return Model(Bundle.open(_location(bundle)), threads)
+    return Model(Bundle.open(_location(bundle), _device(device)), threads)
 
 
 def pipeline(
@@ -151,7 +150,7 @@ def attention(
         checkpoint = source_checkpoint(bundle, source) if bundle else Checkpoint(model, revision)
 
         def writer() -> Pipeline:
-            if bundle and "decoder" in bundle.manifest.graphs:
+            if bundle and "decoder" in bundle.manifest.graphs and bundle.runs_on == "cpu":
                 return pipeline(task, model, **arguments)
             commit, writes = checkpoint.revision if checkpoint.on_hub else None, task or "text2text-generation"
             return pipeline(writes, checkpoint.name, precision="fp32", revision=commit, progress=progress, **arguments)
@@ -171,18 +170,22 @@ def _bundle(
 ) -> Bundle:
     """The bundle that `model` is, or that it is exported to."""
     model, tokenizer = _on_disk(model, tokenizer)
-    device = "cpu" if device == -1 else device if device is None or isinstance(device, str) else f"cuda:{device}"
-    if not is_bundle(_location(model)):
+    device = _device(device)
+    if not is_bundle(model):
+        if device and device != "cpu":
+            from edgewright.runtime.cuda.gpu import find_gpu
+
+            find_gpu(device)  # to fail before the export, and not after it
         with _export_extra(f"{model} is not a bundle, and exporting it"):
             from edgewright.exporter.cache import cached_bundle
 
-            return cached_bundle(model, revision, tokenizer, task, precision or "int8", device or "cpu", progress)
+            bundle = cached_bundle(model, revision, tokenizer, task, precision or "int8", _kind(device), progress)
+        return replace(bundle, device=device)
 
-    bundle = Bundle.open(model)
+    bundle = Bundle.open(model, device)
     manifest = bundle.manifest
     asked = {
         "precision": (precision, manifest.precision),
-        "device": (device, manifest.device),
         "revision": (revision, manifest.source["revision"]),
         "tokenizer": (tokenizer, model),
     }
@@ -208,6 +211,21 @@ def _on_disk(model: Any, tokenizer: Any) -> tuple[Location, Location | None]:
             for value, is_loaded in zip((model, tokenizer), loaded, strict=True)
         )
     return _location(model), None if tokenizer is None else _location(tokenizer)
+
+
+def _device(value: object) -> str | None:
+    """The name of a device, from its name, a torch.device, or a number as transformers takes it."""
+    if value is None:
+        return None
+    name = str(value) if not isinstance(value, int) else "cpu" if value == -1 else f"cuda:{value}"
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", name):
+        raise unknown("the device", value, ["cpu", "cuda", "cuda:N"])
+    return name
+
+
+def _kind(device: object) -> str:
+    """What a bundle is exported for. It runs on any device of that kind."""
+    return (_device(device) or "cpu").partition(":")[0]
 
 
 def _location(value: object) -> Location:

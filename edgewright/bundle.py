@@ -18,6 +18,8 @@ MANIFEST = "edgewright.json"
 TOKENIZER = "tokenizer.json"
 WEIGHTS = "weights.bin"
 
+Location = str | os.PathLike[str]
+
 
 @dataclass
 class Manifest:
@@ -54,11 +56,21 @@ class Bundle:
 
     path: Path
     manifest: Manifest
+    device: str | None = None  # where to run it, such as "cuda:1"
+
+    @property
+    def runs_on(self) -> str:
+        return self.device or self.manifest.device
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> "Bundle":
+    def open(cls, path: Location, device: str | None = None) -> "Bundle":
         folder = Path(path).expanduser().resolve()
         manifest = read_manifest(folder)
+        if device and (kind := device.partition(":")[0]) != manifest.device:
+            raise EdgewrightError(
+                f"{folder} was exported for the device {manifest.device}, and cannot run on {device}; "
+                f"export the model again with --device {kind}"
+            )
         words = [TOKENIZER] if manifest.tokenizer else []
         for name in {*words, WEIGHTS, *(f"{graph}.onnx" for graph in manifest.graphs), *manifest.files}:
             file = folder / name
@@ -66,10 +78,10 @@ class Bundle:
                 raise EdgewrightError(f"{file} leads outside the bundle; copy the real files into one folder")
             if not file.is_file() or _describe(file) != manifest.files.get(name):
                 raise EdgewrightError(f"{file} is missing or damaged; copy the bundle again, or export it again")
-        return cls(folder, manifest)
+        return cls(folder, manifest, device)
 
 
-def is_bundle(path: str | os.PathLike[str]) -> bool:
+def is_bundle(path: Location) -> bool:
     return os.path.isfile(Path(path).expanduser() / MANIFEST)  # noqa: PTH113  (pathlib raises for a very long name)
 
 

@@ -25,9 +25,9 @@ class Saved:
     model: object
     tokenizer: object
 
-    def bundle(self, precision="fp32", task=None):
-        output = self.folder.with_name(f"{precision}-{task}")
-        return output if output.exists() else edgewright.export(self.folder, output, task, precision)
+    def bundle(self, precision="fp32", task=None, device="cpu"):
+        output = self.folder.with_name(f"{precision}-{task}-{device}")
+        return output if output.exists() else edgewright.export(self.folder, output, task, precision, device)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -46,7 +46,7 @@ class Blueprint:
         sites = {}
         for weight in (step.weight for step in steps):
             use = (weight.name, Product) in uses, (weight.name, Lookup) in uses
-            sites[weight.name] = Site(weight, *use, ladder(self.manifest.precision, *use))
+            sites[weight.name] = Site(weight, *use, ladder(self.manifest.device, self.manifest.precision, *use))
         return sites
 
 

@@ -8,8 +8,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from edgewright.bundle import Bundle, is_bundle
-from edgewright.exporter.checkpoint import Checkpoint, Location, cache_folder
+from edgewright.bundle import Bundle, Location, is_bundle
+from edgewright.exporter.checkpoint import Checkpoint, cache_folder
 from edgewright.progress import Progress
 from edgewright.tasks import canonical
 
@@ -30,9 +30,8 @@ def cached_bundle(
     folder = cache_folder() / f"{re.sub(r'[^A-Za-z0-9.-]', '_', Path(checkpoint.name).name)[:60]}-{precision}-{digest}"
     if is_bundle(folder):
         return Bundle.open(folder)
-    from edgewright.exporter.export import check_target, export  # slow to import, and a cached bundle needs none of it
+    from edgewright.exporter.export import export  # slow to import, and a cached bundle needs none of it
 
-    check_target(precision, device)
     return export(checkpoint, folder, task, precision, device, None, progress)
 
 

@@ -46,7 +46,8 @@ class Calibration:
         ):
             inputs, form = sweep.inputs(step), plan[step.weight.name]
             exact = as_rows(inputs[:count])
-            self._rounder.calibrate(step.weight, exact)
+            if not form.weights_only:
+                self._rounder.calibrate(step.weight, exact)
             rounded = None
             if form.compensated:
                 actual = as_rows(inputs[count:])

@@ -10,9 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from edgewright.bundle import Location
 from edgewright.errors import EdgewrightError
-
-Location = str | os.PathLike[str]
 
 
 def cache_folder() -> Path:

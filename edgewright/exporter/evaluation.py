@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from edgewright.exporter.checkpoint import Checkpoint
 from edgewright.exporter.media_samples import file_of, media_samples
 from edgewright.exporter.samples import Sample, answered, first_tokens, item_of, samples_of
 from edgewright.progress import Progress, silent
+from edgewright.quantize.forms import budget_of
 from edgewright.rows import read_rows
 from edgewright.runtime.model import Model
 from edgewright.runtime.speech.model import SpeechModel
@@ -49,7 +51,7 @@ def evaluate(
     rows = list(read_rows(file))
     items: list[Any] = [file_of(row, file) if manifest.media else item_of(row) for row in rows]
     blueprint = read_blueprint(checkpoint, manifest.tasks[0], manifest.precision, manifest.device)
-    samples = _samples(bundle, items, blueprint, progress)
+    samples = _samples(replace(bundle, device="cpu"), items, blueprint, progress)
     sessions, by_item, tokens = open_graphs(bundle.path, manifest), defaultdict(list), 0
     with tempfile.TemporaryDirectory() as scratch:
         while group := first_tokens(samples, _SWEEP_TOKENS):
@@ -65,7 +67,7 @@ def evaluate(
     measure = measure_for(manifest)
     each = {index: np.concatenate(parts) for index, parts in by_item.items()}
     figures = measure.figures(np.concatenate([*each.values()]))
-    budget, kept = measure.verdict(figures, manifest.precision if manifest.precision in measure.budgets else "int8")
+    budget, kept = measure.verdict(figures, budget_of(manifest.precision))
     worst = sorted(each, key=lambda index: -each[index][:, 0].mean())[:_WORST]
     return {
         "figures": figures,

@@ -17,13 +17,6 @@ from edgewright.quantize.choice import Plan
 from edgewright.quantize.forms import FLOAT, LADDERS
 
 
-def check_target(precision: str, device: str) -> None:
-    if device != "cpu":
-        raise EdgewrightError(f"device {device!r} is not supported: this version runs on the CPU only; use 'cpu'")
-    if precision not in LADDERS:
-        raise unknown("on the CPU, the precision", precision, LADDERS)
-
-
 def export(
     checkpoint: Checkpoint,
     output: Path,
@@ -33,6 +26,8 @@ def export(
     calibration: str | os.PathLike[str] | None,
     progress: Progress,
 ) -> Bundle:
+    if precision not in LADDERS[device]:
+        raise unknown(f"for the device {device}, the precision", precision, LADDERS[device])
     if calibration is not None and precision == "fp32":
         raise EdgewrightError("fp32 is not calibrated; leave out the calibration file, or choose int8 or int4")
     try:

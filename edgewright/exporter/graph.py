@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from edgewright.exporter.weights import Weight
 
-FLOAT32, INT32, INT64 = 1, 6, 7  # ONNX's numbers for the types
+FLOAT32, INT32, INT64, FLOAT16 = 1, 6, 7, 10  # ONNX's numbers for the types
 
 
 @dataclass(eq=False)
@@ -50,6 +50,7 @@ class Step:
     scope: str
     inputs: list[Operand | None]
     outputs: list[Value]
+    half: bool = field(default=False, kw_only=True)  # whether its floats, weights included, are half precision
 
 
 @dataclass(eq=False)
@@ -78,6 +79,7 @@ class Graph:
         self.name, self._prefix = name, prefix or name[0]
         self.inputs: dict[str, tuple[Value, np.dtype]] = {}
         self.outputs: list[Value] = []
+        self.output_types: dict[str, np.dtype] = {}
         self.steps: list[Step] = []
         self._scope = name
         self._numbers = itertools.count()
@@ -86,8 +88,8 @@ class Graph:
         """The input called `name`. A graph has only the inputs that its layers ask for."""
         return self.inputs.setdefault(name, (Value(self, name), np.dtype(dtype)))[0]
 
-    def output(self, name: str, value: Value) -> None:
-        value.name = name
+    def output(self, name: str, value: Value, dtype: type = np.float32) -> None:
+        value.name, self.output_types[name] = name, np.dtype(dtype)
         self.outputs.append(value)
 
     @contextmanager

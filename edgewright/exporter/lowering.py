@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgewright.exporter.graph import FLOAT32, Graph, Lookup, Op, Product, Value, ints
+from edgewright.exporter.graph import FLOAT16, FLOAT32, Graph, Lookup, Op, Operand, Product, Step, Value, ints
 from edgewright.exporter.weights import Weight
 from edgewright.quantize.outliers import rotation
 from edgewright.quantize.rounding import Rounded
@@ -19,18 +19,20 @@ def lower(graph: Graph, matrices: Matrices, tied: set[str]) -> Iterator[Op]:
     norms = _private_norms(graph)
     for step in graph.steps:
         if isinstance(step, Op):
-            yield from () if step.outputs[0] in norms else (step,)
+            yield from () if step.outputs[0] in norms else (_in_its_width(step, step),)
             continue
         (source,), (target,) = step.inputs, step.outputs
         assert isinstance(step, Product | Lookup) and isinstance(source, Value)
         part = Graph(step.scope, prefix=f"{target.name}_")
         x, rounded = Value(part, source.name), matrices(step.weight)
+        factors = rounded.smoothing if rounded and not rounded.form.weights_only else None
         if norm := norms.get(source):
-            yield _smoothed(norm, rounded.smoothing) if rounded else norm
-        elif rounded and isinstance(step, Product):
-            x *= rounded.smoothing
+            yield _in_its_width(norm if factors is None else _smoothed(norm, factors), norm)
+        elif factors is not None and isinstance(step, Product):
+            x *= factors
         if isinstance(step, Lookup):
             result = _look_up(x, rounded) if rounded else part.op("Gather", step.weight, x)
+            result = result if factors is None else result * factors
         else:
             if rounded is None:
                 result = x.op("com.microsoft.FusedMatMul", step.weight, transB=1)
@@ -40,7 +42,19 @@ def lower(graph: Graph, matrices: Matrices, tied: set[str]) -> Iterator[Op]:
                 result = _block_product(_rotated_for(x, rounded), rounded)
             result = result + step.bias if step.bias else result
         result.name = target.name
-        yield from (op for op in part.steps if isinstance(op, Op))
+        yield from (_in_its_width(op, step) for op in part.steps if isinstance(op, Op))
+
+
+def _in_its_width(op: Op, step: Step) -> Op:
+    """`op`, with half-precision constants and casts if it is part of such a `step`."""
+    if not step.half:
+        return op
+    arrays = (item.load() if isinstance(item, Weight) else item for item in op.inputs)
+    inputs: list[Operand | None] = [
+        a.astype(np.float16) if isinstance(a, np.ndarray | np.generic) and a.dtype == np.float32 else a for a in arrays
+    ]
+    cast = {"to": FLOAT16} if op.attributes.get("to") == FLOAT32 else {}
+    return replace(op, inputs=inputs, attributes=op.attributes | cast)
 
 
 def _private_norms(graph: Graph) -> dict[Value, Op]:
@@ -87,12 +101,14 @@ def _block_product(x: Value, rounded: Rounded) -> Value:
         N=len(scales),
         bits=rounded.form.bits,
         block_size=rounded.form.block,
-        accuracy_level=4,  # int8 arithmetic, with a scale for each token and block
+        accuracy_level=0
+        if rounded.form.weights_only
+        else 4,  # 4 is int8 arithmetic, with a scale for each token and block
     )
 
 
 def _look_up(ids: Value, rounded: Rounded) -> Value:
-    """Reads the very bytes that a tied product does, and undoes their change of basis."""
+    """Reads the very bytes that a tied product does, and undoes their rotation."""
     graph, width = ids.graph, len(rounded.smoothing)
     if rounded.form.product == "integer":
         x = graph.op("Gather", rounded.codes[:, 0], ids).op("Cast", to=FLOAT32) * graph.op(
@@ -100,5 +116,9 @@ def _look_up(ids: Value, rounded: Rounded) -> Value:
         )
     else:
         x = graph.op("Gather", rounded.packed(), ids).op("Cast", to=FLOAT32) - np.float32(128)
-        x = (x * graph.op("Gather", rounded.scales, ids)).reshape(0, 0, -1).op("Slice", ints(0), ints(width), ints(2))
-    return (_rotated(x, rotation(width).T) if rounded.form.rotated else x) * rounded.smoothing
+        x = (
+            (x * graph.op("Gather", rounded.scales.astype(np.float32), ids))
+            .reshape(0, 0, -1)
+            .op("Slice", ints(0), ints(width), ints(2))
+        )
+    return _rotated(x, rotation(width).T) if rounded.form.rotated else x

@@ -20,6 +20,7 @@ _AXES: dict[str, Sequence[str | int | None]] = {
     **dict.fromkeys(("past", "present", "cross"), (None,) * 4),
     **dict.fromkeys(("cos", "sin"), ("capacity", None)),
     "kept_positions": ("rows", "kept"),
+    "best": ("rows", None),
     "last_positions": ("rows",),
     "source_lengths": ("requests",),
     "total_length": (),
@@ -50,7 +51,10 @@ class WeightFile:
 
 
 def serialize(
-    ops: Iterable[Op], inputs: Mapping[str, np.dtype], outputs: Sequence[str], weights: WeightFile | None = None
+    ops: Iterable[Op],
+    inputs: Mapping[str, np.dtype],
+    outputs: Mapping[str, np.dtype | None],
+    weights: WeightFile | None = None,
 ) -> bytes:
     """A bundle's graph, whose large tensors go to `weights`; or, without that, a fragment that holds its own."""
     values = {
@@ -87,7 +91,9 @@ def serialize(
     if weights:
         for name in (*inputs, *outputs):
             values[name].shape = ir.Shape(_AXES[name.partition(".")[0]])
-            values[name].type = values[name].type or ir.TensorType(ir.DataType.FLOAT)
+    for name, dtype in outputs.items():
+        if dtype is not None:
+            values[name].type = ir.TensorType(ir.DataType.from_numpy(dtype))
     graph = ir.Graph(
         [values[name] for name in inputs],
         [values[name] for name in outputs],

@@ -15,13 +15,14 @@ from edgewright.exporter.built_in import built_in
 from edgewright.exporter.calibration import Calibration
 from edgewright.exporter.check import Reference, measure_for, open_graphs
 from edgewright.exporter.media_samples import file_of, media_probes, sampled_media
+from edgewright.exporter.half import peaks_of
 from edgewright.exporter.rounder import Rounder
 from edgewright.exporter.samples import Sample, answered, continued, first_tokens, item_of, samples_of
 from edgewright.exporter.sweep import Feeds
 from edgewright.exporter.writer import write_graphs
 from edgewright.progress import Progress
 from edgewright.quantize.choice import AIM, Plan, choose, path
-from edgewright.quantize.forms import INT8_ROTATED
+from edgewright.quantize.forms import INT8_ROTATED, budget_of
 from edgewright.rows import Row, read_rows
 from edgewright.runtime.model import Model
 from edgewright.runtime.speech.model import SpeechModel
@@ -45,28 +46,36 @@ class Quantization:
         self._folder, self._scratch, self._progress = folder, scratch, progress
         self._rounder, self._measure = Rounder(scratch), measure_for(blueprint.manifest)
         self._written: Plan = {}
+        self._share = 0.0  # of the budget, that the written plan uses
         self._trials = self._held_out = 0
+        self._budget = budget_of(self._manifest.precision)
+        self._peaks: dict[str, float] | None = None
 
     def run(self, user_text: str | os.PathLike[str] | None) -> Plan:
-        precision, sites = self._manifest.precision, self._blueprint.sites
+        sites, rounds = self._blueprint.sites, self._manifest.precision != "fp16"
         fastest = {name: site.forms[0] for name, site in sites.items()}
         compensating = any(form.compensated for form in fastest.values())
         learning, checking = self._media(user_text) if self._manifest.media else self._samples(user_text, compensating)
         calibration = Calibration(self._blueprint, self._rounder, self._progress)
-        calibration.run(self._feeds(learning), fastest)
+        if rounds:
+            calibration.run(self._feeds(learning), fastest)
+        if self._manifest.device == "cuda":
+            self._peaks = peaks_of(self._blueprint, self._feeds(learning), self._progress)
         reference = Reference(self._blueprint, self._feeds(checking), self._scratch, self._progress)
 
         plan = calibration.opening_plan()
         share, opening_bytes = self._trial(plan, reference), self._bytes()
-        if share > AIM:
-            few = media_probes(learning) if self._manifest.media else _probes(learning, RANKING_TOKENS[precision])
+        if share > AIM and rounds:
+            few = media_probes(learning) if self._manifest.media else _probes(learning, RANKING_TOKENS[self._budget])
             probes = self._feeds(few)
             rungs = path(calibration.options(probes, plan, self._measure))
             plan = choose(rungs, share, lambda plan: self._trial(plan, reference), self._measure.power)
         elif share < AIM / 2 and plan != fastest:  # room to spare
             plan = fastest if self._trial(fastest, reference) <= AIM else plan
-        if plan != self._written and self._trial(plan, reference) > 1:
-            raise EdgewrightError("even the float model does not give steady, finite results; check the checkpoint")
+        if (self._share if plan == self._written else self._trial(plan, reference)) > 1:
+            raise EdgewrightError(
+                "even unquantized, the model does not give steady, finite results; check the checkpoint"
+            )
         origins = (Path(user_text or "").name if sample.item < self._held_out else "built-in" for sample in checking)
         assert self._manifest.fidelity
         self._manifest.fidelity |= {
@@ -86,13 +95,14 @@ class Quantization:
         for sample in reference.compare(open_graphs(self._folder, self._manifest)):
             compared.append(sample)
             self._progress(stage, len(compared), len(reference))
-        figures, precision = self._measure.figures(np.concatenate(compared)), self._manifest.precision
+        figures, precision = self._measure.figures(np.concatenate(compared)), self._budget
         rounded: dict[str, Any] = {name: float(f"{value:.6g}") for name, value in figures.items()}
         self._manifest.fidelity = {"figures": rounded, "budget": self._measure.budgets[precision]}
-        return self._measure.share(figures, precision)
+        self._share = self._measure.share(figures, precision)
+        return self._share
 
     def _write(self, plan: Plan) -> None:
-        write_graphs(self._blueprint, self._folder, self._rounder.matrices(plan))
+        write_graphs(self._blueprint, self._folder, self._rounder.matrices(plan), self._peaks)
         self._written = plan
 
     def _samples(
@@ -102,7 +112,7 @@ class Quantization:
         blueprint, graphs = self._blueprint, self._manifest.graphs
         widths = (site.weight.shape[0] for site in blueprint.sites.values())
         widest = max((width for width in widths if width != self._manifest.vocabulary), default=1)
-        wanted = min(CALIBRATION_TOKENS[self._manifest.precision], _ACTIVATION_VALUES // widest)
+        wanted = min(CALIBRATION_TOKENS[self._budget], _ACTIVATION_VALUES // widest)
         learn, check = self._users(user_text, item_of, "text")
         learn, check = learn + built_in("calibration", blueprint), check + built_in("check", blueprint)
         learning = first_tokens(samples_of(learn, blueprint, SAMPLE_LENGTH), wanted)
@@ -144,7 +154,7 @@ class Quantization:
         """A quick, uncalibrated export: good enough to write sample text."""
         self._progress("Writing sample text", 0, 1)
         self._write(dict.fromkeys(self._blueprint.sites, INT8_ROTATED))
-        return kind(Bundle(self._folder, self._manifest))
+        return kind(Bundle(self._folder, self._manifest, "cpu"))
 
     def _feeds(self, samples: Sequence[Sample]) -> list[Feeds]:
         return [sample.feeds(self._manifest) for sample in samples]

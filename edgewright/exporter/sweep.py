@@ -5,7 +5,7 @@ a small graph of their own.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from edgewright.exporter.onnx_file import serialize
 from edgewright.runtime.session import Session
 
 Feeds = dict[str, np.ndarray]
+Watch = Callable[[str, np.ndarray], None]
 
 _OUTPUT_VALUES = 1 << 25  # computed at a time; all the logits of a large vocabulary would not fit
 
@@ -21,8 +22,9 @@ _OUTPUT_VALUES = 1 << 25  # computed at a time; all the logits of a large vocabu
 class Sweep:
     """Iterate over it to meet each product. Read its `inputs`, and `put` its outputs or leave them to be computed."""
 
-    def __init__(self, steps: Sequence[Step], samples: Iterable[Feeds]) -> None:
-        self._steps = steps
+    def __init__(self, steps: Sequence[Step], samples: Iterable[Feeds], watch: Watch | None = None) -> None:
+        """`watch` is shown every value of every sample."""
+        self._steps, self._watch = steps, watch
         self._last_use = {v.name: at for at, step in enumerate(steps) for v in step.inputs if isinstance(v, Value)}
         self._result = steps[-1].outputs[0].name
         self._last_use[self._result] = len(steps)
@@ -46,6 +48,9 @@ class Sweep:
             else:
                 self._run([op for op in steps if isinstance(op, Op)], done)
             self._outputs = None
+            self._show(
+                [value.name for step in steps for value in (*step.inputs, *step.outputs) if isinstance(value, Value)]
+            )
             live = [name for name in self._streams[0] if self._last_use.get(name, -1) >= done]
             self._streams = [{name: stream[name] for name in live} for stream in self._streams]
 
@@ -66,6 +71,11 @@ class Sweep:
         outputs = (stream[self._result] for stream in self._streams) if self._outputs is None else self._outputs
         return (as_rows([output]) for output in outputs)
 
+    def _show(self, names: list[str]) -> None:
+        if self._watch:
+            for name, stream in itertools.product(dict.fromkeys(names), self._streams):
+                self._watch(name, stream[name])
+
     def _store(self, step: Step, outputs: Iterable[np.ndarray]) -> None:
         for stream, output in zip(self._streams, outputs, strict=True):
             stream[step.outputs[0].name] = output
@@ -75,8 +85,8 @@ class Sweep:
         inputs = {
             v.name: first[v.name].dtype for op in ops for v in op.inputs if isinstance(v, Value) and v.name in first
         }
-        outputs = [v.name for op in ops for v in op.outputs if self._last_use.get(v.name, -1) >= done]
-        session = Session(serialize(ops, inputs, outputs), threads=1, pooled=False)
+        outputs = [v.name for op in ops for v in op.outputs if self._watch or self._last_use.get(v.name, -1) >= done]
+        session = Session(serialize(ops, inputs, dict.fromkeys(outputs)), threads=1, pooled=False)
         for stream in self._streams:
             stream.update(zip(outputs, session.run(stream), strict=True))
 

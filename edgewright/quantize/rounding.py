@@ -20,9 +20,11 @@ class Rounded:
     def multiply(self, inputs: np.ndarray) -> np.ndarray:
         """What the graph's product gives for `inputs` (tokens, inputs), rounding them as it does."""
         blocks = in_blocks(to_basis(inputs, self.form, self.smoothing), self.form)
-        steps = np.maximum(np.abs(blocks).max(axis=-1, keepdims=True), np.float32(1e-30)) / 127
+        if not self.form.weights_only:
+            steps = np.maximum(np.abs(blocks).max(axis=-1, keepdims=True), np.float32(1e-30)) / 127
+            blocks = np.rint(blocks / steps) * steps
         weights = self.codes * self.scales.astype(np.float32)
-        return (np.rint(blocks / steps) * steps).reshape(len(inputs), -1) @ weights.reshape(len(weights), -1).T
+        return blocks.reshape(len(inputs), -1) @ weights.reshape(len(weights), -1).T
 
     def packed(self) -> np.ndarray:
         """The codes as MatMulNBits takes them: unsigned, and two to a byte at 4 bits."""
@@ -60,9 +62,9 @@ def to_codes(steps: np.ndarray, form: Form) -> np.ndarray:
 
 
 def storable(scales: np.ndarray, form: Form) -> np.ndarray:
-    """Scales as the bundle stores them, and never zero. Beside 4-bit codes they are half precision."""
-    kind = np.float16 if form.bits == 4 else np.float32
-    least = np.finfo(kind).smallest_subnormal if form.bits == 4 else 1e-30
+    """Scales as the bundle stores them, and never zero. Beside 4-bit codes and on a GPU they are half precision."""
+    half = form.bits == 4 or form.weights_only
+    kind, least = (np.float16, np.finfo(np.float16).smallest_subnormal) if half else (np.float32, 1e-30)
     return np.where(np.abs(scales) < least, least, scales).astype(kind)
 
 

@@ -19,8 +19,14 @@ class Lanes:
 
     def __init__(self, bundle: Bundle, graph: str, threads: int, spin: bool = True) -> None:
         self._bundle, self._file = bundle, bundle.path / f"{graph}.onnx"
-        self._whole = Session(self._file, threads, spin=spin)
-        self.count = threads if 0 < bundle.manifest.model_bytes <= _MOST_BYTES else 1
+        if bundle.runs_on == "cpu":
+            self._whole = Session(self._file, threads, spin=spin)
+            self.count = threads if 0 < bundle.manifest.model_bytes <= _MOST_BYTES else 1
+        else:
+            from edgewright.runtime.cuda.gpu import find_gpu  # 20 ms that the CPU need not pay
+            from edgewright.runtime.cuda.session import CudaSession
+
+            self._whole, self.count = CudaSession(self._file, find_gpu(bundle.runs_on), captures=graph == "decoder"), 1
 
     def session(self, lanes: int = 1) -> Session:
         """One that uses every thread; or, for several lanes to share, one that uses only its caller's."""

@@ -18,7 +18,7 @@ from edgewright.errors import EdgewrightError
 
 Array = Any  # memory where a session computes: a NumPy array, or on a GPU one that is sliced and assigned alike
 
-_TYPES = {
+TYPES = {
     "tensor(float)": np.float32,
     "tensor(float16)": np.float16,
     "tensor(int32)": np.int32,
@@ -35,7 +35,9 @@ def onnxruntime() -> Any:
     try:
         import onnxruntime as ort
     except ImportError as error:
-        raise EdgewrightError("ONNX Runtime is not installed; install Edgewright with its [cpu] extra") from error
+        raise EdgewrightError(
+            "ONNX Runtime is not installed; install Edgewright with its [cpu] or [gpu] extra"
+        ) from error
     if tuple(map(int, ort.__version__.split(".")[:2])) < (1, 32):
         raise EdgewrightError(f"ONNX Runtime {ort.__version__} is too old; install 1.32 or later")
     if hasattr(os, "register_at_fork"):
@@ -89,7 +91,7 @@ class Session:
         _alive.add(self._session)
         if profiled:
             profiled[1].append(self._session)
-        self.inputs = {value.name: _TYPES.get(value.type) for value in self._session.get_inputs()}
+        self.inputs = {value.name: TYPES.get(value.type) for value in self._session.get_inputs()}
         self.outputs = [value.name for value in self._session.get_outputs()]
 
     def _open(self, graph: Path | bytes, options: Any) -> Any:

@@ -12,7 +12,7 @@ from edgewright.quantize.forms import LADDERS
 from edgewright.quantize.rounding import round_to_nearest
 from edgewright.runtime.session import Session
 
-FORMS = LADDERS["int4"][:-1]
+FORMS = LADDERS["cpu"]["int4"][:-1]
 
 
 def run(weights, rounded, inputs):
@@ -20,9 +20,9 @@ def run(weights, rounded, inputs):
     graph, weight = Graph("test"), Weight("w", weights.shape, lambda span: weights[span])
     x = graph.input("x", inputs.dtype)
     graph.output("y", graph.product(x, weight, None) if inputs.ndim == 3 else graph.lookup(weight, x))
-    return Session(serialize(lower(graph, lambda _: rounded, set()), {"x": inputs.dtype}, ["y"]), 1).run({"x": inputs})[
-        0
-    ]
+    return Session(serialize(lower(graph, lambda _: rounded, set()), {"x": inputs.dtype}, {"y": None}), 1).run(
+        {"x": inputs}
+    )[0]
 
 
 def relative(actual, expected):

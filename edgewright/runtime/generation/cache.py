@@ -54,7 +54,7 @@ class Cache:
 
     def __init__(self, session: Session, manifest: Manifest, slots: int, beams: int) -> None:
         self.slots, self.beams = slots, beams
-        self.draft_cost = manifest.draft_cost
+        self.draft_cost = math.inf if session.replays else manifest.draft_cost  # a draft would forgo the replay
         self.tokens: list[list[int]] = [[] for _ in range(slots * beams)]  # what each row holds
         self._shifts = [0] * (slots * beams)
         self._session, self._manifest = session, manifest
@@ -66,6 +66,7 @@ class Cache:
         self._rotary: dict[str, Array] = {}
         self._bindings: dict[tuple[range, bool], Binding] = {}
         self._logits = self._scratch = session.zeros([0])
+        self._best = session.zeros([0], np.int32)
 
     def _zeros(self, *shape: int) -> Array:
         return self._session.zeros(shape, self._dtype)
@@ -104,21 +105,29 @@ class Cache:
         rows = range(first_row, first_row + len(chunks))
         past = [len(self.tokens[row]) for row in rows]
         self.reserve(max(past) + len(chunks[0]))
-        shape = (len(rows), keep, self._manifest.vocabulary)
-        if self._logits.shape != shape:
-            if self._scratch.size < math.prod(shape):
-                self._scratch = self._session.zeros([math.prod(shape)])
-            self._logits = self._scratch[: math.prod(shape)].reshape(shape)
         feeds = step_feeds(chunks, past, keep, self._shifts[rows.start : rows.stop])
         feeds["source_lengths"] = self._source_lengths[self._slots(rows)]
         if steady := self._session.replays and len(chunks[0]) == 1:
             feeds["total_length"][...] = self._past.shape[3]  # a replay cannot change it, and a bound will do
         binding = self._bindings.get((rows, steady)) or self._bindings.setdefault((rows, steady), self._bind(rows))
-        binding.bind({}, {"logits": self._logits})
+        binding.bind({}, self._outputs(len(rows), keep))
         binding.run(feeds)
         for row, chunk in zip(rows, chunks, strict=True):
             self.tokens[row] += chunk
         return self._logits
+
+    def best(self) -> list[int] | None:
+        """Each row's likeliest next token after the last pass, where the graph finds it; -1 if it is not finite."""
+        return np.asarray(self._best)[:, -1].tolist() if self._best.size else None
+
+    def _outputs(self, rows: int, keep: int) -> dict[str, Array]:
+        chooses, shape = "best" in self._session.outputs, (rows, keep, self._manifest.vocabulary)
+        if self._logits.shape != shape:
+            if self._scratch.size < math.prod(shape):
+                self._scratch = self._session.zeros([math.prod(shape)])
+            self._logits = self._scratch[: math.prod(shape)].reshape(shape)
+            self._best = self._session.zeros([rows * chooses, keep], np.int32)
+        return {"logits": self._logits, "best": self._best} if chooses else {"logits": self._logits}
 
     def _slots(self, rows: range) -> slice:
         return slice(rows.start // self.beams, -(-rows.stop // self.beams))
@@ -157,7 +166,8 @@ class Cache:
         _, heads, length, size = cross[0].shape
         self._source_lengths[slot] = length
         longest, width = int(self._source_lengths.max()), self._cross.shape[3]
-        if not 0.8 * width < longest <= width:  # attention reads the whole width, so keep it near what is used
+        # On the CPU attention reads the whole width, so keep that near what is used. A replay needs it to stay.
+        if longest > width or (longest <= 0.8 * width and not self._session.replays):
             resized = self._zeros(len(cross), self.slots, heads, longest, size)
             if width:
                 resized[:, :, :, :width] = self._cross[:, :, :, :longest]

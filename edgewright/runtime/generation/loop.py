@@ -6,11 +6,12 @@ import numpy as np
 
 from edgewright.runtime.generation.cache import Cache, shared_prefix
 from edgewright.runtime.generation.search import Search, Source
+from edgewright.runtime.session import Array
 from edgewright.runtime.spans import instant, stage, staged
 
 PREFILL_CHUNK = 256  # bounds memory, and the wait for Ctrl-C
 
-Encode = Callable[[Source], Sequence[np.ndarray]]
+Encode = Callable[[Source], Sequence[Array]]
 
 
 def decode(cache: Cache, searches: Sequence[Search], encode: Encode) -> Iterator[None]:
@@ -74,11 +75,14 @@ def _step(cache: Cache, active: list[Search]) -> None:
 
 
 @stage("choose")
-def _choose(cache: Cache, active: list[Search], logits: np.ndarray, draft: list[int]) -> int:
+def _choose(cache: Cache, active: list[Search], logits: Array, draft: list[int]) -> int:
     """Advance every search. Returns how many of the drafted tokens held."""
+    best = None if draft else cache.best()
     for slot, search in enumerate(active):
         first = slot * cache.beams
-        for beam, parent in enumerate(search.advance(logits[first : first + cache.beams, 0])):
+        if best and search.take(best[first]):
+            continue  # its logits need not leave the device
+        for beam, parent in enumerate(search.advance(np.asarray(logits[first : first + cache.beams, 0]))):
             if parent != beam:
                 cache.copy(first + parent, first + beam)
     search, accepted = active[0], 0

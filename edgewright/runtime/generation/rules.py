@@ -38,6 +38,13 @@ class Rules:
             scores[:] = -np.inf
             scores[forced] = 0
 
+    def leave_best(self, best: int, tokens: list[int]) -> bool:
+        """Whether the token with the highest score is sure to have it still after `apply`."""
+        penalty = self.options.repetition_penalty
+        if self._schema or penalty < 1 or (penalty > 1 and best in tokens):
+            return False
+        return not self._forced(tokens) and best not in self._banned(tokens)
+
     def _banned(self, tokens: list[int]) -> list[int]:
         options = self.options
         banned = list(options.suppress_tokens)

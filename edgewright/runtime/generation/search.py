@@ -54,10 +54,20 @@ class Search:
         self.done = self.rules.finished(tokens)
         return (0,)
 
+    def take(self, best: int) -> bool:
+        """Add the model's likeliest token, if that is sure to be the choice. A negative one is never."""
+        tokens = self.rows[0]
+        if best < 0 or len(self.rows) > 1 or self.rules.options.samples or not self.rules.leave_best(best, tokens):
+            return False
+        tokens.append(best)
+        self.done = self.rules.finished(tokens)
+        return True
+
     def draft(self, cost: float) -> list[int]:
         """Guesses at the next tokens. Checking one costs `cost` of a pass."""
         (tokens,) = self.rows
-        if not self.rules.options.speculate or len(tokens) == self.rules.prompt_length:  # the first token never waits
+        first = len(tokens) == self.rules.prompt_length  # that token never waits
+        if first or cost >= 1 or not self.rules.options.speculate:
             return []
         self._drafter = self._drafter or Drafter([*(self.source or ()), *tokens], cost)
         return self._drafter.propose(tokens, self.rules.max_length - len(tokens) - 1)

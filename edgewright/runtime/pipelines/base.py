@@ -56,7 +56,7 @@ class Pipeline(ABC):
         return row.get(name), {key: value for key, value in row.items() if key != name}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (type(self), self.bundle.path, self.task, self._threads, self.defaults)
+        return _reopen, (type(self), self.bundle.path, self.bundle.device, self.task, self._threads, self.defaults)
 
     def _merged(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """`arguments` over those given to pipeline(). Any batch_size or padding is met: neither changes a result."""
@@ -84,8 +84,10 @@ class Pipeline(ABC):
         """One result for each input."""
 
 
-def _reopen(kind: type[Pipeline], path: str, task: str, threads: int | None, defaults: dict[str, Any]) -> Pipeline:
-    return kind(Bundle.open(path), task, threads, defaults)
+def _reopen(
+    kind: type[Pipeline], path: str, device: str | None, task: str, threads: int | None, defaults: dict[str, Any]
+) -> Pipeline:
+    return kind(Bundle.open(path, device), task, threads, defaults)
 
 
 def truncates(truncation: object) -> bool:

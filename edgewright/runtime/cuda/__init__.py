@@ -1,0 +1,1 @@
+"""All that running on a GPU adds: finding it (gpu.py), its memory (arrays.py), and its sessions (session.py)."""

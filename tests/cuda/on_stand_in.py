@@ -1,0 +1,59 @@
+"""Runs bundles on the real CUDA provider over stand-in libraries, and prints what came of each as a line of JSON."""
+
+import ctypes
+import gc
+import json
+import sys
+
+import edgewright
+from edgewright.runtime.cuda.gpu import PROVIDER, find_gpu
+from edgewright.runtime.cuda.session import CudaSession
+
+opened, usual_open = [], CudaSession._open
+
+
+def recording_open(self, graph, options):
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    opened.append(usual_open(self, graph, options))
+    return opened[-1]
+
+
+def counts():
+    gc.collect()
+    gpu = find_gpu("cuda:1")
+    gpu.do(int)  # after the releases that are waiting
+    names = ("captures", "replays", "releases", "downloaded")
+    return {name: ctypes.c_long.in_dll(gpu._runtime, name).value for name in names}
+
+
+def counted(work):
+    before = counts()
+    work()
+    return {name: count - before[name] for name, count in counts().items()}
+
+
+def examine(path):
+    opened.clear()
+    pipe = edgewright.pipeline(model=path, device="cuda:1")
+    parts = [part for session in opened for part in session.get_provider_graph_assignment_info()]
+    report = {
+        "on_gpu": sum(len(part.get_nodes()) for part in parts if part.ep_name == PROVIDER),
+        "on_cpu": sorted({node.op_type for part in parts if part.ep_name != PROVIDER for node in part.get_nodes()}),
+    }
+    try:
+        if pipe.task.endswith("generation"):
+            plain = {"max_new_tokens": 8, "eos_token_id": [3], "forced_eos_token_id": []}
+            report["greedy"] = counted(lambda: pipe.model.generate([[5] * 12], **plain))
+            report["batch"] = counted(lambda: pipe.model.generate([[5] * 300, [6], [7] * 9], num_beams=2, **plain))
+        else:
+            arguments = {"context": "the army"} if pipe.task == "question-answering" else {}
+            pipe(["a [MASK]", "a [MASK]", "the [MASK] was cut off"], **arguments)
+    except edgewright.EdgewrightError as error:
+        report["error"] = str(error)
+    return report
+
+
+if __name__ == "__main__":
+    CudaSession._open = recording_open
+    for path in sys.argv[1:]:
+        print(json.dumps(examine(path)), flush=True)
