@@ -12,6 +12,7 @@ from edgewright.errors import EdgewrightError
 from edgewright.runtime.encoder import token_array
 from edgewright.runtime.generation.beams import BeamSearch
 from edgewright.runtime.generation.cache import Cache
+from edgewright.runtime.generation.caches import Caches
 from edgewright.runtime.generation.loop import PREFILL_CHUNK, decode
 from edgewright.runtime.generation.options import Options
 from edgewright.runtime.generation.rules import Rules
@@ -40,7 +41,7 @@ class Model:
         self._defaults.pop("prefix", None)  # text, which is the pipeline's to add
         self._decoder = Lanes(bundle, "decoder", threads)
         self._encoder = Lanes(bundle, "encoder", threads, spin=False) if "encoder" in manifest.graphs else None
-        self._idle: deque[Cache] = deque(maxlen=1)  # the last lone request's cache, for a prompt that continues it
+        self._caches = Caches(manifest)
 
     def generate(self, prompts: Sequence[Sequence[int]], **arguments: Any) -> list[list[int]]:
         """The new ids for each prompt, with any end token; `num_return_sequences` lists a prompt, one after another."""
@@ -78,8 +79,8 @@ class Model:
         return logits
 
     def forget(self) -> None:
-        """Drop the KV cache that is kept for a prompt that continues the last one."""
-        self._idle.clear()
+        """Forget the last prompt, which is kept for one that continues it."""
+        self._caches.forget()
 
     def options(self, arguments: Mapping[str, Any]) -> Options:
         """`arguments` over the model's defaults, checked."""
@@ -100,15 +101,9 @@ class Model:
 
     def _steps(self, searches: list[Search], lanes: int, encoder: Session | None, decoder: Session) -> Iterator[None]:
         for wave in waves(searches, lanes):
-            lone = wave.slots * wave.beams * lanes == 1
-            try:
-                cache = self._idle.pop() if lone else Cache(decoder, self.manifest, wave.slots, wave.beams)
-            except IndexError:
-                cache = Cache(decoder, self.manifest, 1, 1)
-            cache.reserve(wave.length)
-            yield from decode(cache, wave.searches, partial(self._encode, encoder))
-            if lone:  # not reached after an error or an abandoned stream, so a doubtful cache is never used again
-                self._idle.append(cache)
+            with self._caches.lent(decoder, wave.slots, wave.beams, keep=lanes == 1) as cache:
+                cache.reserve(wave.length)
+                yield from decode(cache, wave.searches, partial(self._encode, encoder))
 
     @stage("encode")
     def _encode(self, encoder: Session | None, source: Source) -> list[Array]:

@@ -113,7 +113,8 @@ class Session:
             return np.zeros(shape, dtype)
         return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
 
-    def binding(self) -> "Binding":
+    def binding(self, replayed: bool = False) -> "Binding":
+        """`replayed` promises that its shapes, and its inputs on the host, stay as they are."""
         return Binding(self, self._session)
 
     def _taken(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

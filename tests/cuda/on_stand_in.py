@@ -1,7 +1,6 @@
 """Runs bundles on the real CUDA provider over stand-in libraries, and prints what came of each as a line of JSON."""
 
 import ctypes
-import gc
 import json
 import sys
 
@@ -19,10 +18,8 @@ def recording_open(self, graph, options):
 
 
 def counts():
-    gc.collect()
-    gpu = find_gpu("cuda:1")
-    gpu.do(int)  # after the releases that are waiting
-    names = ("captures", "replays", "releases", "downloaded")
+    gpu = find_gpu("cuda")
+    names = ("captures", "replays", "downloaded")
     return {name: ctypes.c_long.in_dll(gpu._runtime, name).value for name in names}
 
 
@@ -34,7 +31,7 @@ def counted(work):
 
 def examine(path):
     opened.clear()
-    pipe = edgewright.pipeline(model=path, device="cuda:1")
+    pipe = edgewright.pipeline(model=path, device="cuda")
     parts = [part for session in opened for part in session.get_provider_graph_assignment_info()]
     report = {
         "on_gpu": sum(len(part.get_nodes()) for part in parts if part.ep_name == PROVIDER),
@@ -44,6 +41,8 @@ def examine(path):
         if pipe.task.endswith("generation"):
             plain = {"max_new_tokens": 8, "eos_token_id": [3], "forced_eos_token_id": []}
             report["greedy"] = counted(lambda: pipe.model.generate([[5] * 12], **plain))
+            next(pipe.model.stream([6] * 5, **plain))
+            report["again"] = counted(lambda: pipe.model.generate([[7] * 10], **plain))
             report["batch"] = counted(lambda: pipe.model.generate([[5] * 300, [6], [7] * 9], num_beams=2, **plain))
         else:
             arguments = {"context": "the army"} if pipe.task == "question-answering" else {}

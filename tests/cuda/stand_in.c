@@ -8,7 +8,7 @@
 #define MEMORY (1UL << 38)
 #define NOT_IN_CAPTURE if (capturing) return cudaErrorStreamCaptureUnsupported
 
-long captures, replays, releases, downloaded; /* for the tests to read */
+long captures, replays, downloaded; /* for the tests to read */
 static char *memory;
 static size_t used;
 static int capturing, device;
@@ -104,5 +104,4 @@ int cudaStreamBeginCapture(void) { capturing = 1; captures++; return 0; }
 int cudaStreamEndCapture(void *stream, void **graph) { capturing = 0; return handle(graph); }
 int cudaStreamIsCapturing(void *stream, enum cudaStreamCaptureStatus *status) { *status = capturing; return 0; }
 int cudaGraphLaunch(void) { replays++; return 0; }
-int cudaGraphExecDestroy(void) { releases++; return 0; }
 int cudaLaunchHostFunc(void *stream, void (*function)(void *), void *data) { function(data); return 0; }

@@ -122,8 +122,7 @@ def test_greedy_steps_are_replayed_and_bring_back_only_ids(saved, runtime, name)
     results = [model.generate([prompt], **arguments)[0] for prompt in prompts]
     assert results == with_the_cpus_runtime(path).generate(prompts, **arguments)
     assert runtime.downloaded == 4 * 90
-    (_, replays), _ = runtime.runs.most_common()  # one capture serves all three requests
-    assert replays >= 90 - 5
+    assert len(runtime.runs) == 2 and runtime.runs[-1] == 3  # one capture, and a prompt or a source for each request
 
 
 def test_memory_is_freed_and_threads_share_a_model(saved, runtime):

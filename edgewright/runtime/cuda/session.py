@@ -1,7 +1,6 @@
-"""Sessions on a GPU. The KV cache and the logits stay there, and a step that repeats is replayed as a CUDA graph."""
+"""Sessions on a GPU. The KV cache and the logits stay there, and a lone request's step is replayed as a CUDA graph."""
 
 import itertools
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ from edgewright.runtime.cuda.gpu import PROVIDER, Gpu
 from edgewright.runtime.session import TYPES, Array, Binding, Session, onnxruntime, reported
 
 HOST_INPUTS = ("total_length", "first_kept")  # operators read these on the host, so a replay cannot change them
-_RUNS_BEFORE_CAPTURE = 2  # a capture costs several passes, which a shape that is seen once would not repay
 _graph_ids = itertools.count(1)
 
 
@@ -29,7 +27,7 @@ class CudaSession(Session):
 
     def _open(self, graph: Path | bytes, options: Any) -> Any:
         settings = {
-            "device_id": self.gpu.index,
+            **({"device_id": self.gpu.index} if self.gpu.index else {}),  # naming one draws a warning about plugins
             "enable_cuda_graph": int(self._captures),
             "cudnn_conv_algo_search": "HEURISTIC",  # the default times every algorithm for each new size of picture
         }
@@ -63,42 +61,35 @@ class CudaSession(Session):
     def zeros(self, shape: Sequence[int], dtype: Any = np.float32) -> Array:
         return GpuArray.zeros(self.gpu, shape, dtype)
 
-    def binding(self) -> Binding:
-        return CudaBinding(self, self._session)
+    def binding(self, replayed: bool = False) -> Binding:
+        return CudaBinding(self, self._session, replayed)
 
 
 class CudaBinding(Binding):
     _owner: CudaSession
 
-    def __init__(self, owner: CudaSession, session: Any) -> None:
+    def __init__(self, owner: CudaSession, session: Any, replayed: bool) -> None:
         super().__init__(owner, session)
-        self._frozen: list[Any] = []  # the host's inputs in the runs that have been alike
-        self._alike = 0
-        self._replay: Any = None  # the options that name the captured graph, which lasts as long as they do
+        self._replayed = replayed
+        self._options: Any = None
 
     def run(self, feeds: Mapping[str, np.ndarray]) -> None:
-        if (frozen := [feeds[name].tolist() for name in HOST_INPUTS]) != self._frozen:
-            self._frozen, self._alike, self._replay = frozen, 0, None
         self._owner.gpu.do(super().run, feeds)
 
     def _buffer(self, name: str, like: np.ndarray) -> Array:
         return np.empty_like(like) if name in HOST_INPUTS else self._owner.zeros(like.shape, like.dtype)
 
     def _bind(self, bind: Callable[..., None], name: str, array: Array) -> None:
-        self._alike, self._replay = 0, None
+        self._options = None  # a captured graph would not see the change
         if isinstance(array, GpuArray):
             bind(name, self._owner.memory, self._owner.gpu.index, array.dtype.type, array.shape, array.address)
         else:
             super()._bind(bind, name, array)
 
     def _run(self) -> None:
-        gpu = self._owner.gpu
-        if self._alike == _RUNS_BEFORE_CAPTURE:
-            self._replay = _run_options(number := next(_graph_ids))
-            weakref.finalize(self._replay, gpu.later, self._session.release_captured_graph, number)
-        self._alike += 1
-        gpu.call("cudaDeviceSynchronize")  # copies run on another stream than the graph
-        self._session.run_with_iobinding(self._io, self._replay or _run_options(None))
+        self._options = self._options or _run_options(next(_graph_ids) if self._replayed else None)
+        self._owner.gpu.call("cudaDeviceSynchronize")  # copies run on another stream than the graph
+        self._session.run_with_iobinding(self._io, self._options)
 
 
 def _run_options(graph_id: int | None) -> Any:

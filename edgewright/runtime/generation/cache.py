@@ -8,7 +8,6 @@ import numpy as np
 
 from edgewright.bundle import Manifest
 from edgewright.runtime.session import Array, Binding, Session
-from edgewright.runtime.spans import instant
 
 
 def step_feeds(
@@ -52,9 +51,10 @@ def shared_prefix(first: Sequence[int], second: Sequence[int]) -> int:
 class Cache:
     """`slots` requests of `beams` rows each. The beams of a request share one copy of what the encoder gave."""
 
-    def __init__(self, session: Session, manifest: Manifest, slots: int, beams: int) -> None:
-        self.slots, self.beams = slots, beams
-        self.draft_cost = math.inf if session.replays else manifest.draft_cost  # a draft would forgo the replay
+    def __init__(self, session: Session, manifest: Manifest, slots: int, beams: int, replayed: bool = False) -> None:
+        """If `replayed`, one-token steps keep their shapes and addresses, so that a GPU can replay them."""
+        self.slots, self.beams, self._replayed = slots, beams, replayed
+        self.draft_cost = math.inf if replayed else manifest.draft_cost  # a draft would forgo the replay
         self.tokens: list[list[int]] = [[] for _ in range(slots * beams)]  # what each row holds
         self._shifts = [0] * (slots * beams)
         self._session, self._manifest = session, manifest
@@ -65,8 +65,13 @@ class Cache:
         self._source_lengths = np.zeros(slots, np.int32)
         self._rotary: dict[str, Array] = {}
         self._bindings: dict[tuple[range, bool], Binding] = {}
-        self._logits = self._scratch = session.zeros([0])
-        self._best = session.zeros([0], np.int32)
+        self._scratch = session.zeros([0])  # for logits
+        self._outputs: dict[tuple[int, int], dict[str, Array]] = {}
+        self._best: Array = None
+
+    @property
+    def nbytes(self) -> int:
+        return self._past.nbytes + self._cross.nbytes
 
     def _zeros(self, *shape: int) -> Array:
         return self._session.zeros(shape, self._dtype)
@@ -78,7 +83,6 @@ class Cache:
             return
         capacity = min(max(length, 2 * capacity), self._manifest.max_tokens["decoder"])
         grown = self._zeros(tensors, rows, heads, capacity, size)
-        instant("cache bytes", grown.nbytes + self._cross.nbytes)
         for row, tokens in enumerate(self.tokens):
             grown[:, row, :, : len(tokens)] = self._past[:, row, :, : len(tokens)]
         self._past, self._bindings = grown, {}
@@ -107,36 +111,40 @@ class Cache:
         self.reserve(max(past) + len(chunks[0]))
         feeds = step_feeds(chunks, past, keep, self._shifts[rows.start : rows.stop])
         feeds["source_lengths"] = self._source_lengths[self._slots(rows)]
-        if steady := self._session.replays and len(chunks[0]) == 1:
+        if steady := self._replayed and len(chunks[0]) == 1:
             feeds["total_length"][...] = self._past.shape[3]  # a replay cannot change it, and a bound will do
-        binding = self._bindings.get((rows, steady)) or self._bindings.setdefault((rows, steady), self._bind(rows))
-        binding.bind({}, self._outputs(len(rows), keep))
+        binding = self._bindings.get((rows, steady)) or self._bindings.setdefault(
+            (rows, steady), self._bind(rows, steady)
+        )
+        outputs = self._outputs.get((len(rows), keep)) or self._new_outputs(len(rows), keep)
+        binding.bind({}, outputs)
         binding.run(feeds)
         for row, chunk in zip(rows, chunks, strict=True):
             self.tokens[row] += chunk
-        return self._logits
+        self._best = outputs.get("best")
+        return outputs["logits"]
 
     def best(self) -> list[int] | None:
         """Each row's likeliest next token after the last pass, where the graph finds it; -1 if it is not finite."""
-        return np.asarray(self._best)[:, -1].tolist() if self._best.size else None
+        return None if self._best is None else np.asarray(self._best)[:, -1].tolist()
 
-    def _outputs(self, rows: int, keep: int) -> dict[str, Array]:
-        chooses, shape = "best" in self._session.outputs, (rows, keep, self._manifest.vocabulary)
-        if self._logits.shape != shape:
-            if self._scratch.size < math.prod(shape):
-                self._scratch = self._session.zeros([math.prod(shape)])
-            self._logits = self._scratch[: math.prod(shape)].reshape(shape)
-            self._best = self._session.zeros([rows * chooses, keep], np.int32)
-        return {"logits": self._logits, "best": self._best} if chooses else {"logits": self._logits}
+    def _new_outputs(self, rows: int, keep: int) -> dict[str, Array]:
+        shape = (rows, keep, self._manifest.vocabulary)
+        if self._scratch.size < math.prod(shape):
+            self._scratch, self._outputs = self._session.zeros([math.prod(shape)]), {}
+        outputs = self._outputs[rows, keep] = {"logits": self._scratch[: math.prod(shape)].reshape(shape)}
+        if "best" in self._session.outputs:
+            outputs["best"] = self._session.zeros([rows, keep], np.int32)
+        return outputs
 
     def _slots(self, rows: range) -> slice:
         return slice(rows.start // self.beams, -(-rows.stop // self.beams))
 
-    def _bind(self, rows: range) -> Binding:
+    def _bind(self, rows: range, steady: bool) -> Binding:
         past = list(self._past[:, rows.start : rows.stop])
         inputs = {f"past.{index}": tensor for index, tensor in enumerate(past)}
         inputs |= {f"cross.{index}": tensor for index, tensor in enumerate(self._cross[:, self._slots(rows)])}
-        binding = self._session.binding()
+        binding = self._session.binding(steady)
         binding.bind(inputs | self._rotary, {f"present.{index}": tensor for index, tensor in enumerate(past)})
         return binding
 
@@ -166,8 +174,9 @@ class Cache:
         _, heads, length, size = cross[0].shape
         self._source_lengths[slot] = length
         longest, width = int(self._source_lengths.max()), self._cross.shape[3]
-        # On the CPU attention reads the whole width, so keep that near what is used. A replay needs it to stay.
-        if longest > width or (longest <= 0.8 * width and not self._session.replays):
+        if self._replayed:  # each new width needs a new capture
+            longest = max(width, 1 << (longest - 1).bit_length())
+        if not 0.8 * width < longest <= width:  # the CPU reads the whole width, so keep it near what is used
             resized = self._zeros(len(cross), self.slots, heads, longest, size)
             if width:
                 resized[:, :, :, :width] = self._cross[:, :, :, :longest]
