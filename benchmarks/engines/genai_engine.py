@@ -10,8 +10,10 @@ from benchmarks.engines.base import Engine
 class GenAI(Engine):
     """onnxruntime-genai, from its own model builder."""
 
+    device = "cpu"
+
     def convert(self):
-        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", self.precision, "-e", "cpu"]
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", self.precision, "-e", self.device]
         subprocess.run(
             [*builder, "-i", self.checkpoint, "-o", self.folder, "-c", self.folder.parent / "cache"], check=True
         )

@@ -14,8 +14,8 @@ from edgewright.exporter.blueprint import Blueprint
 from edgewright.exporter.built_in import built_in
 from edgewright.exporter.calibration import Calibration
 from edgewright.exporter.check import Reference, measure_for, open_graphs
-from edgewright.exporter.media_samples import file_of, media_probes, sampled_media
 from edgewright.exporter.half import peaks_of
+from edgewright.exporter.media_samples import file_of, media_probes, sampled_media
 from edgewright.exporter.rounder import Rounder
 from edgewright.exporter.samples import Sample, answered, continued, first_tokens, item_of, samples_of
 from edgewright.exporter.sweep import Feeds

@@ -4,6 +4,8 @@ import ctypes
 import json
 import sys
 
+import numpy as np
+
 import edgewright
 from edgewright.runtime.cuda.gpu import PROVIDER, find_gpu
 from edgewright.runtime.cuda.session import CudaSession
@@ -37,6 +39,7 @@ def examine(path):
         "on_gpu": sum(len(part.get_nodes()) for part in parts if part.ep_name == PROVIDER),
         "on_cpu": sorted({node.op_type for part in parts if part.ep_name != PROVIDER for node in part.get_nodes()}),
     }
+    report["copies"] = sum(node.op_type.startswith("Memcpy") for part in parts for node in part.get_nodes())
     try:
         if pipe.task.endswith("generation"):
             plain = {"max_new_tokens": 8, "eos_token_id": [3], "forced_eos_token_id": []}
@@ -44,6 +47,10 @@ def examine(path):
             next(pipe.model.stream([6] * 5, **plain))
             report["again"] = counted(lambda: pipe.model.generate([[7] * 10], **plain))
             report["batch"] = counted(lambda: pipe.model.generate([[5] * 300, [6], [7] * 9], num_beams=2, **plain))
+        elif pipe.task == "automatic-speech-recognition":
+            pipe({"raw": np.random.default_rng(0).normal(0, 0.1, 16000), "sampling_rate": 16000}, max_new_tokens=8)
+        elif pipe.task == "object-detection":
+            pipe(np.zeros((64, 80, 3), np.uint8))
         else:
             arguments = {"context": "the army"} if pipe.task == "question-answering" else {}
             pipe(["a [MASK]", "a [MASK]", "the [MASK] was cut off"], **arguments)

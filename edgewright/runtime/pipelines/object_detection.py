@@ -7,9 +7,10 @@ import numpy as np
 
 from edgewright.bundle import Bundle
 from edgewright.errors import EdgewrightError
+from edgewright.runtime.lanes import Lanes
 from edgewright.runtime.media.pictures import is_picture, pixels, read_picture
 from edgewright.runtime.pipelines.media import MediaPipeline
-from edgewright.runtime.session import Session, not_finite
+from edgewright.runtime.session import not_finite
 from edgewright.runtime.spans import staged
 from edgewright.runtime.threads import thread_count
 from edgewright.scores import read_detections
@@ -23,7 +24,7 @@ class ObjectDetection(MediaPipeline):
 
     def __init__(self, bundle: Bundle, task: str, threads: int | None, defaults: dict[str, Any]) -> None:
         super().__init__(bundle, task, threads, defaults)
-        self._session = Session(bundle.path / "encoder.onnx", thread_count(threads))
+        self._session = Lanes(bundle, "encoder", thread_count(threads)).session()
 
     def _is_one(self, inputs: Any) -> bool:
         return is_picture(inputs)

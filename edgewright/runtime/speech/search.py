@@ -75,6 +75,9 @@ class SpeechSearch(Search):
     language: str | None = None
     no_speech: float | None = None  # the probability
 
+    def take(self, best: int) -> bool:
+        return self.no_speech is not None and not self.rules.request.timestamps and super().take(best)
+
     def advance(self, logits: np.ndarray) -> Sequence[int]:
         if self.no_speech is not None:
             return super().advance(logits)
