@@ -11,15 +11,18 @@ from edgewright.exporter.weights import Weight
 from edgewright.quantize.outliers import rotation
 from edgewright.quantize.rounding import Rounded
 
+_WITH_BIAS = {"Gelu": "com.microsoft.BiasGelu", "com.microsoft.FastGelu": "com.microsoft.FastGelu"}
+
 Matrices = Callable[[Weight], Rounded | None]  # None leaves a matrix as floats
 
 
 def lower(graph: Graph, matrices: Matrices, tied: set[str]) -> Iterator[Op]:
     """The graph as ONNX operators, one matrix in memory at a time. `tied` names those both multiplied and looked up."""
-    norms = _private_norms(graph)
+    norms, activations = _private_neighbours(graph)
+    absorbed = {*norms.values(), *activations.values()}
     for step in graph.steps:
         if isinstance(step, Op):
-            yield from () if step.outputs[0] in norms else (_in_its_width(step, step),)
+            yield from () if step in absorbed else (_in_its_width(step, step),)
             continue
         (source,), (target,) = step.inputs, step.outputs
         assert isinstance(step, Product | Lookup) and isinstance(source, Value)
@@ -40,7 +43,10 @@ def lower(graph: Graph, matrices: Matrices, tied: set[str]) -> Iterator[Op]:
                 result = _integer_product(_rotated_for(x, rounded), rounded, step.weight.name in tied)
             else:
                 result = _block_product(_rotated_for(x, rounded), rounded)
-            result = result + step.bias if step.bias else result
+            if activation := activations.get(target):
+                result, (target,) = result.op(_WITH_BIAS[activation.kind], step.bias), activation.outputs
+            elif step.bias:
+                result += step.bias
         result.name = target.name
         yield from (_in_its_width(op, step) for op in part.steps if isinstance(op, Op))
 
@@ -57,14 +63,22 @@ def _in_its_width(op: Op, step: Step) -> Op:
     return replace(op, inputs=inputs, attributes=op.attributes | cast)
 
 
-def _private_norms(graph: Graph) -> dict[Value, Op]:
-    """By their outputs, the norms that one product alone reads. They can do its smoothing for nothing."""
+def _private_neighbours(graph: Graph) -> tuple[dict[Value, Op], dict[Value, Op]]:
+    """The operators that can do part of a product's work for nothing, by the value that only the two share.
+
+    A norm before it can smooth its input, and an activation after it can add its bias.
+    """
     readers = Counter(value for step in graph.steps for value in step.inputs if isinstance(value, Value))
-    multiplied = {value for step in graph.steps if isinstance(step, Product) for value in step.inputs}
-    norms = (
-        step for step in graph.steps if isinstance(step, Op) and step.kind in ("LayerNormalization", "RMSNormalization")
+    products = [step for step in graph.steps if isinstance(step, Product)]
+    before = {x for step in products if isinstance(x := step.inputs[0], Value) and readers[x] == 1}
+    after = {y for step in products if step.bias and readers[y := step.outputs[0]] == 1}
+    ops = [step for step in graph.steps if isinstance(step, Op)]
+    norms = (op for op in ops if op.kind in ("LayerNormalization", "RMSNormalization"))
+    activations = (op for op in ops if op.kind in _WITH_BIAS and not op.attributes and len(op.inputs) == 1)
+    return (
+        {op.outputs[0]: op for op in norms if op.outputs[0] in before},
+        {x: op for op in activations if isinstance(x := op.inputs[0], Value) and x in after},
     )
-    return {norm.outputs[0]: norm for norm in norms if norm.outputs[0] in multiplied and readers[norm.outputs[0]] == 1}
 
 
 def _smoothed(norm: Op, factors: np.ndarray) -> Op:
