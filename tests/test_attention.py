@@ -32,7 +32,7 @@ def assert_equals_transformers(found, model, **more):
         np.testing.assert_allclose(torch.tensor(scores).softmax(-1), actual.weights, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", tiny.CONFIGS)
+@pytest.mark.parametrize("name", tiny.ENCODERS | tiny.DECODERS | tiny.ENCODER_DECODERS)
 def test_weights_equal_transformers_and_follow_from_queries_and_keys(saved, name):
     checkpoint = saved(name)
     found = attention(checkpoint.folder, TEXT, **({"target": "It decayed."} if name in tiny.ENCODER_DECODERS else {}))
@@ -95,6 +95,8 @@ def test_tokens_are_legible(saved):
         ("bert", [{"role": "user", "content": "a"}], {}, "a chat is for decoder"),
         ("llama", "a", {"pair": "b"}, "a pair is for encoder"),
         ("llama", "a", {"num_beams": 2}, "num_beams is for encoder-decoder"),
+        ("whisper", "a", {}, "models that read text"),
+        ("detr", "a", {}, "models that read text"),
         ("t5", "One.\nTwo.", {"task": "translation"}, "in 2 parts"),
     ],
 )
@@ -104,7 +106,7 @@ def test_refusals(saved, name, text, more, message):
 
 
 def test_an_architecture_with_no_layers_of_ours_is_refused(edited):
-    with pytest.raises(EdgewrightError, match="own text families, and 'albert'"):
+    with pytest.raises(EdgewrightError, match="builds itself, not for 'albert'"):
         attention(edited("bert", {"config.json": {"model_type": "albert"}}), "a")
 
 

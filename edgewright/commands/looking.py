@@ -33,7 +33,7 @@ def _budget(context: click.Context, option: click.Parameter, values: tuple[str, 
 )
 @click.option("--raw", is_flag=True, help="Do not put text through the model's chat template.")
 @click.option("--batch", callback=_numbers, metavar="N,N...", help="Inputs in a request. Default: 1.")
-@click.option("--length", callback=_numbers, metavar="N,N...", help="Tokens in a generated input. Default: by task.")
+@click.option("--length", callback=_numbers, metavar="N,N...", help="Of a generated input, in tokens or seconds.")
 @click.option("--threads", callback=_numbers, metavar="N,N...", help="Default: the cores that this process may use.")
 @click.option("--seconds", default=5.0, show_default=True, help="How long to measure each case.")
 @click.option("--requests", type=int, help="Measure this many requests instead.")
@@ -63,13 +63,15 @@ def profile(
 
     with terminal.progress_bar() as progress:
         report = api.profile(models, task, progress=progress, **options.given(given))
-    if as_json:
-        click.echo(terminal.as_json(report.as_dict()))
-    else:
-        show(report)
-    for file, content in ((html, report.html), (trace, report.trace)):
-        if file:
-            click.echo(f"Wrote {pages.save(file, content())}", err=True)
+    try:
+        if as_json:
+            click.echo(terminal.as_json(report.as_dict()))
+        else:
+            show(report)
+    finally:  # even if the reader has gone
+        for file, content in ((html, report.html), (trace, report.trace)):
+            if file:
+                click.echo(f"Wrote {pages.save(file, content())}", err=True)
     for verdict in tables.verdicts(report):
         click.echo(verdict, err=as_json)
     sys.exit(0 if report.within_budget else OVER_BUDGET)

@@ -1,4 +1,6 @@
-"""A profile in the terminal: a column for each case, in as many tables as the width calls for."""
+"""A profile in the terminal: a column for each case, in as many tables as the width calls for, then an overview."""
+
+import textwrap
 
 from rich import box
 from rich.console import Console
@@ -19,8 +21,8 @@ def show(profile: Profile) -> None:
     console.print(f"Load: {profile.load}\nMachine: {profile.machine}", style="dim", soft_wrap=True)
     abreast = max(1, (console.width - _LABEL_WIDTH) // _CASE_WIDTH)
     for start in range(0, len(names), abreast):
-        cases, table = profile.cases[start : start + abreast], Table("", box=box.SIMPLE_HEAD, pad_edge=False)
-        table.show_header, table.show_edge = len(names) > 1, False
+        cases, table = profile.cases[start : start + abreast], _table()
+        table.show_header = len(names) > 1
         for name in names[start : start + abreast]:
             table.add_column(name.replace(", ", "\n"), justify="right", overflow="fold")
         for title, rows in (*tables.figures(cases), *tables.breakdowns(cases, _LAYERS)):
@@ -28,3 +30,14 @@ def show(profile: Profile) -> None:
             for label, cells in rows:
                 table.add_row(f"  {label}", *cells)
         console.print("", table)
+    if len(names) > 2:
+        overview, table = tables.overview(profile.cases), _table()
+        for heading in overview:
+            table.add_column("\n".join(textwrap.wrap(heading, 9)), justify="right")
+        for row in zip(names, *overview.values(), strict=True):
+            table.add_row(*row)
+        console.print("", table)
+
+
+def _table() -> Table:
+    return Table("", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)

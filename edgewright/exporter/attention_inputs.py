@@ -16,7 +16,9 @@ from edgewright.exporter.weights import forget_reads
 from edgewright.progress import Progress
 from edgewright.runtime.chat import Messages, chat_ids
 from edgewright.runtime.encoder import token_array
+from edgewright.runtime.pipelines import PIPELINES
 from edgewright.runtime.pipelines.base import Pipeline
+from edgewright.runtime.pipelines.media import MediaPipeline
 from edgewright.runtime.pipelines.text2text_generation import Text2TextGeneration
 from edgewright.runtime.tokenizer import Tokenizer, check_text
 from edgewright.runtime.windows import encode
@@ -45,8 +47,10 @@ def attentions(
     """`writer` opens the pipeline that gives an encoder-decoder's answer."""
     checkpoint.required("config.json")
     if (name := checkpoint.json("config.json").get("model_type")) not in FAMILIES:
-        raise EdgewrightError(f"attention is shown for Edgewright's own text families, and {name!r} is not one of them")
-    family, _ = open_family(checkpoint, task)
+        raise EdgewrightError(f"attention is shown for the families that Edgewright builds itself, not for {name!r}")
+    family, head = open_family(checkpoint, task)
+    if issubclass(PIPELINES[head], MediaPipeline):
+        raise EdgewrightError(f"attention is shown for models that read text, and {checkpoint.name} is for {head}")
     blueprint = read_blueprint(checkpoint, task, "fp32", "cpu")
     tokenizer, stacks = blueprint.tokenizer, {"encoder": family.encoder(), "decoder": family.decoder()}
     _check(subject, [kind for kind, stack in stacks.items() if stack])

@@ -1,10 +1,11 @@
 const TINTS = {
-  tokenize: "#06b6d4", encode: "#7c3aed", prefill: "#7dabf8", decode: "#2563eb", choose: "#db2777", detokenize: "#0e7490",
-  "feed-forward": "#0d9488", "self-attention": "#f59e0b", "cross-attention": "#e4572e", head: "#475569",
-  embedding: "#84cc16", backbone: "#a16207", other: "#b4bcc9",
+  read: "#f0abfc", features: "#06b6d4", tokenize: "#06b6d4", encode: "#7c3aed", prefill: "#7dabf8", decode: "#2563eb",
+  choose: "#db2777", detokenize: "#0e7490",
+  backbone: "#a16207", "feed-forward": "#0d9488", "self-attention": "#f59e0b", attention: "#f59e0b",
+  "cross-attention": "#e4572e", head: "#64748b", embedding: "#84cc16", other: "#b4bcc9",
 };
 const BLUE = TINTS.decode;
-const tint = (name) => TINTS[name] ?? TINTS.tokenize;
+const tint = (name) => TINTS[name] ?? TINTS.other;
 const place = (name) => Object.keys(TINTS).indexOf(name);
 const decimals = (value) => (value ? Math.min(3, Math.max(0, 2 - Math.floor(Math.log10(value)))) : 0);
 const figure = (value, digits = decimals(value)) =>
@@ -41,16 +42,22 @@ function bars(rows) {
     [el("span", {}, label), stack("stack", parts, most), el("span", {}, text), el("span.faint", {}, note)]));
 }
 
+const speed = (one) => [
+  [one.times_real_time, "times real time"],
+  [one.new_tokens_per_second, "new tokens a second"],
+  [one.inputs_per_second, "inputs a second"],
+].find(([rate]) => rate);
+
 function tiles(one) {
   const tile = (label, value, note) =>
     el("div.card", {}, el("span.faint", {}, label), el("b", {}, value), el("span.faint", {}, note));
-  const rate = one.new_tokens_per_second;
+  const [rate, unit] = speed(one);
   return el("div.tiles", {},
     Object.entries(DATA.latencies).filter(([name]) => one[name]).map(([name, title]) =>
       tile(`${title}, p50`, duration(one[name].p50), `p90 ${duration(one[name].p90)}`)),
-    tile("Throughput", figure(rate ?? one.inputs_per_second), `${rate ? "new tokens" : "inputs"} a second`),
-    one.peak_memory_bytes &&
-      tile("Peak memory", size(one.peak_memory_bytes), one.cache_bytes ? `KV cache ${size(one.cache_bytes)}` : "of the process"),
+    tile("Throughput", figure(rate), unit),
+    one.peak_memory_bytes && tile("Peak memory", size(one.peak_memory_bytes),
+      one.cache_bytes ? `KV cache ${size(one.cache_bytes)}` : "of the process"),
     tile("Load", duration(one.load_ms), `first request ${duration(one.first_request_ms)}`));
 }
 
@@ -76,13 +83,15 @@ function histogram(title, { samples, p50, p90, p99 }) {
 }
 
 function layers(operators) {
-  const groups = [...grouped(operators, "layer")], [width, height, left] = [520, 200, 58];
+  const rank = ([layer]) => ["backbone", "encoder", "decoder"].indexOf(layer.split(" ")[0]);
+  const groups = [...grouped(operators, "layer")].sort((a, b) => rank(a) - rank(b));
+  const [width, height, left] = [520, 200, 58];
   const step = (width - left) / groups.length, peak = largest(groups.map(([, some]) => time(some)));
   const unit = 10 ** Math.floor(Math.log10(peak)), most = unit * [1.5, 2, 3, 4, 6, 8, 10].find((n) => n * unit >= peak);
   const every = Math.ceil(18 / step), y = (ms) => 8 + height * (1 - ms / most);
   const column = ([layer, some], at) => {
     let below = 0;
-    const [, stackName, short] = layer.match(/^(\w+) (?:layer )?(.*)/), middle = left + (at + 0.5) * step;
+    const [, stackName, short] = layer.match(/^(\w+) (?:layer |stage )?(.*)/), middle = left + (at + 0.5) * step;
     const numbered = /^\d+$/.test(short), opens = !groups[at - 1]?.[0].startsWith(stackName);
     return el("g", {},
       times(some, "part").map(([part, ms]) => {
@@ -132,14 +141,14 @@ function limit({ bytes_per_token, bytes_per_second, bandwidth, share_of_limit })
 }
 
 function comparison() {
-  const rate = (one) => one.new_tokens_per_second ?? one.inputs_per_second, [first] = DATA.cases;
+  const rate = (one) => speed(one)[0], [first] = DATA.cases;
   const rows = (parts, value, text) => DATA.cases.map((one, at) =>
     [DATA.names[at], parts(one), text(value(one)), `${(value(one) / value(first)).toFixed(2)}×`]);
   const speeds = bars(rows((one) => [["", rate(one), BLUE]], rate, figure));
   return el("div.cards", {},
     card("A mean request", bars(rows((one) => Object.entries(one.stages), (one) => one.request.mean, duration)),
       legend(Object.entries(first.stages))),
-    card(`${first.new_tokens_per_second ? "New tokens" : "Inputs"} a second`, speeds));
+    card(`Throughput, ${speed(first)[1]}`, speeds));
 }
 
 function table() {
@@ -147,21 +156,29 @@ function table() {
     el("tr", {}, el("th", { colspan: DATA.names.length + 1 }, title)),
     rows.map(([label, cells]) => el("tr", {}, el("th", { scope: "row" }, label), cells.map((c) => el("td", {}, c)))),
   ]);
-  const head = el("tr", {}, el("th"), DATA.names.map((name) => el("th", {}, name.split(", ").map((w) => el("div", {}, w)))));
+  const heading = (name) => el("th", {}, name.split(", ").map((words) => el("div", {}, words)));
+  const head = el("tr", {}, el("th"), DATA.names.map(heading));
   return el("details.card", {}, el("summary", {}, "All figures"), el("table", {}, head, rows));
 }
 
 function show(changes) {
   Object.assign(state, changes);
   const one = DATA.cases[state.chosen], stages = Object.entries(one.stages), several = DATA.cases.length > 1;
-  const inputs = `${one.batch} ${one.batch > 1 ? "inputs" : "input"}${one.input_tokens ? ` of ${Math.round(one.input_tokens)} tokens` : ""}`;
+  const counted = (count, word) => count && `${Math.round(count)} ${word}${Math.round(count) === 1 ? "" : "s"}`;
+  const length = counted(one.input_tokens, "token") || counted(one.input_seconds, "second");
+  const setting = [
+    counted(one.batch, "input") + (length ? ` of ${length}` : ""), counted(one.new_tokens, "new token"),
+    `${one.precision} on ${one.device}`, counted(one.threads, "thread"),
+  ];
+  const cases = choices("Case", [...DATA.names.entries()], state.chosen, (chosen) => show({ chosen }));
   redraw(main,
-    several && [comparison(), el("div", {}, choices("Case", [...DATA.names.entries()], state.chosen, (chosen) => show({ chosen })))],
+    several && [comparison(), el("div", {}, cases)],
     tiles(one),
-    card(`Where the time goes: ${inputs}, ${one.precision} on ${one.device}, ${one.threads} thread${one.threads > 1 ? "s" : ""}`,
+    card(["Where the time goes", el("span.faint", {}, ` · ${setting.filter(Boolean).join(", ")}`)],
       stack("stack.wide", stages, one.request.mean), legend(stages, one.request.mean)),
     one.operators.length > 0 && operatorCards(one),
-    el("div.cards", {}, Object.entries(DATA.latencies).map(([name, title]) => one[name] && histogram(title, one[name]))),
+    el("div.cards", {},
+      Object.entries(DATA.latencies).map(([name, title]) => one[name] && histogram(title, one[name]))),
     one.decoding && limit(one.decoding),
     figures);
 }

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 from collections import Counter
 
 import numpy as np
@@ -11,14 +12,18 @@ from edgewright.bundle import Bundle
 from edgewright.runtime.chat import chat_ids
 from edgewright.runtime.profiler import operators, tables, timeline
 from edgewright.runtime.profiler.bandwidth import weight_bytes
-from edgewright.runtime.profiler.load import Load
+from edgewright.runtime.profiler.plan import Plan
 from edgewright.runtime.profiler.report import Latency
+from edgewright.runtime.profiler.text_load import TextLoad
 from edgewright.runtime.profiler.worker import Bench, Request, Worker
 from edgewright.runtime.spans import Span
 from edgewright.tasks import DEFAULT_MODELS
+from tests import media
 from tests.test_cli import edgewright
 
 TASKS = {
+    "automatic-speech-recognition": ("whisper", None),
+    "object-detection": ("detr", None),
     "feature-extraction": ("bert", ""),
     "fill-mask": ("bert", "ForMaskedLM"),
     "question-answering": ("bert", "ForQuestionAnswering"),
@@ -43,8 +48,10 @@ def test_every_task_is_profiled(saved, task):
     in_model = sum(case.stages.get(stage, 0) for stage in operators.MODEL_STAGES)
     assert sum(operator.ms for operator in case.operators) == pytest.approx(in_model)
     assert {"matrix products", "attention", "normalization"} <= tables.shares(case, "kind").keys()
-    assert {"self-attention", "feed-forward"} <= tables.shares(case, "part").keys()
-    generates = "generation" in task or task in ("summarization", "translation")
+    assert {"backbone" if task == "object-detection" else "self-attention", "feed-forward"} <= tables.shares(
+        case, "part"
+    ).keys()
+    generates = "generation" in task or task in ("summarization", "translation", "automatic-speech-recognition")
     assert {bool(x) for x in (case.first_token, case.token, case.cache_bytes, case.decoding)} == {generates}
 
 
@@ -72,10 +79,23 @@ def test_an_input_of_ones_own_is_drafted_for_but_read_anew_when_it_repeats(saved
 
 def test_generated_inputs_differ_and_have_the_length_asked_for(saved):
     bundle = Bundle.open(saved("llama").bundle())
-    texts = [row.value["text"] for row in Load(bundle, "text-generation", 200, False, []).take(50)]
+    plan = Plan.of((1, 1, 200), None, False, 1, None, False, None)
+    texts = [row.value["text"] for row in TextLoad(bundle, "text-generation", plan, 200, {}).take(50)]
     tokenizer = pipeline(model=bundle.path).tokenizer
     assert len(set(texts)) == 50
     assert {len(chat_ids(tokenizer, [{"role": "user", "content": text}])) for text in texts} == {200}
+
+
+def test_media_files_are_found_beside_their_list(saved, tmp_path):
+    media.write(tmp_path / "a.wav", media.babble(2.5))
+    media.picture(60, 40).save(tmp_path / "a.png")
+    (tmp_path / "sounds.jsonl").write_text('{"audio": "a.wav", "language": "zh", "max_new_tokens": 5}')
+    (tmp_path / "pictures.txt").write_text("a.png")
+    (heard,) = profile(saved("whisper").bundle(), inputs=tmp_path / "sounds.jsonl", requests=2).cases
+    assert heard.input_seconds == 2.5 and heard.times_real_time == pytest.approx(2500 / heard.request.mean, rel=1e-3)
+    (seen,) = profile(saved("detr").bundle(), inputs=tmp_path / "pictures.txt", requests=2).cases
+    assert list(seen.stages) == ["read", "features", "encode", "other"]
+    assert {"backbone stage 1", "decoder layer 0"} <= tables.shares(seen, "layer").keys()
 
 
 def test_bundles_take_turns_on_the_same_requests(saved, monkeypatch):
@@ -144,10 +164,11 @@ def test_refusals(saved, arguments, message):
 
 
 def test_the_command_prints_a_table_and_its_status_tells_of_the_budget(saved):
-    command = ["profile", saved("t5").bundle(), "--requests", "2", "--threads", "1,2", "--max-new-tokens", "4"]
+    command = ["profile", saved("t5").bundle(), "--requests", "2", "--threads", "1,2,3", "--max-new-tokens", "4"]
     output, _ = edgewright(*command, "--budget", "1e6", "--budget", "first-token.p99=0.001ms", status=3)
     assert "kept by 1 thread: request.p90" in output and "MISSED by 2 threads: first_token.p99" in output
     assert all(word in output for word in ("p99", "samples", "KV cache", "bandwidth", "cross-attention", "layer"))
+    assert re.search(r"^3 threads( +[\d.]+ m?s){3} ", output, re.MULTILINE)
 
 
 def test_the_command_writes_json_and_a_trace(saved, tmp_path):
@@ -169,5 +190,5 @@ def test_operators_lie_inside_their_stages_when_a_batch_takes_several_threads(sa
     events = [event for event in report.events if event["pid"] == 2 and "dur" in event]
     encodes = [(event["ts"], event["ts"] + event["dur"]) for event in events if event["name"] == "encode"]
     starts = [event["ts"] for event in events if event["name"] == "feed-forward: activations"]
-    assert len(encodes) == 16 and all(sum(a <= start <= b for start in starts) >= 2 for a, b in encodes)
+    assert len(encodes) >= 16 and all(sum(a <= start <= b for start in starts) >= 2 for a, b in encodes)
     assert report.cases[0].cache_bytes >= 16 * 5 * 2 * 2 * 3 * 16 * 4  # both threads' rows

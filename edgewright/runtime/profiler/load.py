@@ -1,116 +1,81 @@
-"""The requests that a profile sends: generated ones, or the rows of a user's file."""
+"""The requests that a profile sends: generated ones, or the user's own rows."""
 
 import itertools
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from importlib import resources
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 from edgewright.bundle import Bundle
-from edgewright.errors import EdgewrightError
 from edgewright.rows import Row
-from edgewright.runtime.chat import chat_ids
-from edgewright.runtime.tokenizer import Tokenizer
-
-_QUESTION = "What happened in the end?"
-_LABELS = ["travel", "business", "science"]
-_RANKED = 8  # texts for a query
+from edgewright.runtime.pipelines import PIPELINES
+from edgewright.runtime.profiler.plan import Plan
 
 
-class Usual(NamedTuple):
-    length: int  # tokens in an input
-    new_tokens: int = 0
-
-
-_USUAL = {
-    "question-answering": Usual(256),
-    "summarization": Usual(384, 64),
-    "text-generation": Usual(128, 64),
-    "text2text-generation": Usual(64, 32),
-    "translation": Usual(32, 32),
-}
-
-
-def usual(task: str, bundles: Sequence[Bundle]) -> Usual:
-    """A typical request for the task, which every one of the models has room for."""
-    length, new_tokens = _USUAL.get(task, Usual(64))
-    room = min(limit for bundle in bundles for limit in bundle.manifest.max_tokens.values())
-    return Usual(min(length, room // 2 if new_tokens else room), min(new_tokens, room // 4))
-
-
-def fixed_replies(new_tokens: int, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments for generated load. A model that may not stop repeats itself, so drafts would flatter it."""
-    if not new_tokens:
-        return dict(arguments)
-    if arguments.get("max_length") or arguments.get("json_schema"):
-        return {"speculate": False, **arguments}
-    count = arguments.get("max_new_tokens") or max(new_tokens, arguments.get("min_new_tokens") or 0)
-    return {"speculate": False, "min_new_tokens": count, "max_new_tokens": count, **arguments}
-
-
-class Load:
+class Load(ABC):
     """An endless run of inputs for one bundle. It is seeded, so bundles that are compared get the same ones."""
 
-    def __init__(self, bundle: Bundle, task: str, source: int | Sequence[Row], raw: bool, given: Sequence[str]) -> None:
-        """`source` is a length in tokens, or the user's rows. `given` names the pipeline's own default arguments."""
-        self._tokenizer, self._task, self._given = Tokenizer.open(bundle), task, given
-        self._chats = task == "text-generation" and bool(self._tokenizer.chat_template) and not raw
-        self._random = random.Random(0)
-        self._sentences = self._shuffled(resources.files(__package__).joinpath("prose.txt").read_text().splitlines())
-        self._rows = self._generated(source) if isinstance(source, int) else self._shuffled(source)
+    unit: ClassVar[str | None] = None  # of an input's length
+
+    def __init__(self, bundle: Bundle, task: str, plan: Plan, length: int | None, arguments: Mapping[str, Any]) -> None:
+        """`arguments` are the user's own for the pipeline."""
+        self._bundle, self._task, self._plan, self._given = bundle, task, plan, arguments
+        self._length, self._random = length or 0, random.Random(0)
+        self._rows = self._shuffled([self._own(row) for row in plan.rows]) if plan.rows else self._generated()
+
+    @classmethod
+    def usual_length(cls, task: str, bundles: Sequence[Bundle]) -> int | None:
+        """Of a typical input for the task, which every one of the models has room for."""
+        return None
 
     def take(self, count: int) -> list[Row]:
         return list(itertools.islice(self._rows, count))
 
-    def tokens(self, value: Any) -> int:
-        """The length of a row's input: its chat or text, and any second text."""
-        row = value if isinstance(value, Mapping) else {"text": value}
-        names = ("text_inputs", "text", "messages", "inputs", "sentences", "sequences")
-        if "query" in row:
-            return sum(len(self._tokenizer.backend.encode(row["query"], text)) for text in row.get("texts", ()))
-        first = row.get("question") or next((row[name] for name in names if name in row), "")
-        if not isinstance(first, str):
-            with suppress(EdgewrightError):
-                return len(chat_ids(self._tokenizer, first))
-            return 0
-        if self._chats:
-            return len(chat_ids(self._tokenizer, [{"role": "user", "content": first}]))
-        return len(self._tokenizer.backend.encode(first, row.get("context") or row.get("text_pair")))
+    def length(self, value: Any) -> float:
+        """Of the input in a row that the pipeline has accepted."""
+        return 0
+
+    def tokens(self, length: float) -> float:
+        """How many of the cache's places an input of `length` takes."""
+        return length
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Generated replies have one length. A model that may not stop repeats itself, so drafts would flatter it."""
+        given = dict(self._given)
+        if self._plan.rows or not self._bundle.manifest.cache:
+            return given
+        if given.get("max_length") or given.get("json_schema"):
+            return {"speculate": False, **given}
+        usual = min(self._new_tokens(), self._bundle.manifest.max_tokens["decoder"] // 4)
+        count = given.get("max_new_tokens") or given.get("min_new_tokens") or usual
+        return {"speculate": False, "min_new_tokens": count, "max_new_tokens": count, **given}
+
+    def cut_short(self, row: Row, tokens: int) -> Row:
+        """The same row, with any reply ended after `tokens`."""
+        value = dict(row.value) if isinstance(row.value, Mapping) else {"text": row.value}
+        asked = self.arguments | value
+        most = min(tokens, asked.get("max_new_tokens") or tokens)
+        least = min(most, asked.get("min_new_tokens") or 0)
+        changes = {"max_new_tokens": most, "min_new_tokens": least, "json_schema": None}
+        return Row(
+            row.place, value | {name: changes[name] for name in changes.keys() & PIPELINES[self._task].arguments}
+        )
 
     def _shuffled(self, items: Sequence[Any]) -> Iterator[Any]:
         while True:
             yield from self._random.sample(items, len(items))
 
-    def _generated(self, length: int) -> Iterator[Row]:
-        each = _RANKED if self._task == "text-ranking" else 1
-        frame = self.tokens(self._row(["a"] * each)) // each - 1  # a template, a question, special tokens
-        if length <= frame:
-            raise EdgewrightError(f"{frame} tokens of an input go to special tokens or a template; raise the length")
+    def _generated(self) -> Iterator[Row]:
         while True:
-            yield Row("a generated input", self._row([self._text(length - frame) for _ in range(each)]))
+            yield Row("a generated input", self._new_input())
 
-    def _text(self, length: int) -> str:
-        """Sentences in a new order, cut to `length` tokens."""
-        text, backend = "", self._tokenizer.backend
-        while len(encoding := backend.encode(text, add_special_tokens=False)) < length:
-            more = itertools.islice(self._sentences, 1 + (length - len(encoding)) // 16)
-            text = " ".join([text, *more]).lstrip()
-        return text[: encoding.offsets[length - 1][1]]
+    def _own(self, row: Row) -> Row:
+        return row
 
-    def _row(self, texts: list[str]) -> dict[str, Any]:
-        text = texts[0]
-        match self._task:
-            case "question-answering":
-                return {"question": _QUESTION, "context": text}
-            case "text-ranking":
-                return {"query": _QUESTION, "texts": texts}
-            case "fill-mask":
-                return {"text": f"{text} {self._tokenizer.mask_token}"}
-            case "zero-shot-classification" if "candidate_labels" not in self._given:
-                return {"text": text, "candidate_labels": _LABELS}
-        return {"text": text}
+    def _new_tokens(self) -> int:
+        """In a typical reply."""
+        return 0
 
-
-def with_arguments(row: Row, arguments: Mapping[str, Any]) -> Row:
-    return row._replace(value={**(row.value if isinstance(row.value, Mapping) else {"text": row.value}), **arguments})
+    @abstractmethod
+    def _new_input(self) -> dict[str, Any]: ...

@@ -12,19 +12,23 @@ from pathlib import Path
 from typing import Any
 
 from edgewright.bundle import Bundle
+from edgewright.errors import EdgewrightError
 from edgewright.progress import Progress
 from edgewright.runtime.pipelines.base import Pipeline
 from edgewright.runtime.profiler import budget, tables, trace
 from edgewright.runtime.profiler.bandwidth import read_speed
-from edgewright.runtime.profiler.load import Load, fixed_replies, usual
+from edgewright.runtime.profiler.load import Load
+from edgewright.runtime.profiler.media_load import PictureLoad, SoundLoad
 from edgewright.runtime.profiler.plan import Plan
 from edgewright.runtime.profiler.report import Profile
+from edgewright.runtime.profiler.text_load import TextLoad
 from edgewright.runtime.profiler.trial import Setting, Trial
 from edgewright.runtime.profiler.worker import Worker
 from edgewright.runtime.session import onnxruntime
 from edgewright.tasks import canonical
 
 LEAST_REQUESTS = 5
+_LOADS: dict[str, type[Load]] = {"automatic-speech-recognition": SoundLoad, "object-detection": PictureLoad}
 _TURN = 0.5  # seconds for which one bundle runs before the next does
 _SETTLE = 0.01  # longer than the threads of the last bundle go on spinning
 
@@ -38,10 +42,14 @@ def measure(
     progress: Progress,
 ) -> Profile:
     """`bundles` come with their names. Each worker calls `opener(task, path, threads=..., **arguments)`."""
-    typical = usual(canonical(task), [bundle for _, bundle in bundles])
-    if not plan.rows:
-        arguments = fixed_replies(typical.new_tokens, arguments)
-    lengths: Sequence[int | None] = [None] if plan.rows else plan.lengths or [typical.length]
+    kind = _LOADS.get(served := canonical(task), TextLoad)
+    for _, bundle in bundles:
+        if served not in bundle.manifest.tasks:
+            raise EdgewrightError(f"{bundle.path} serves {', '.join(bundle.manifest.tasks)}, not {served}")
+    if plan.lengths and not kind.unit:
+        raise EdgewrightError("a picture is scaled to the model's own size; leave out the length")
+    usual = None if plan.rows else kind.usual_length(served, [bundle for _, bundle in bundles])
+    lengths: Sequence[int | None] = plan.lengths or [usual]
     settings = [Setting(*values) for values in itertools.product(plan.threads, plan.batches, lengths)]
     bandwidth, cases, records = functools.cache(read_speed), [], []
     for number, setting in enumerate(settings, 1):
@@ -50,14 +58,14 @@ def measure(
         with ExitStack() as stack:
             trials = []
             for name, bundle in bundles:
-                load = Load(bundle, canonical(task), setting.length or plan.rows, plan.raw, list(arguments))
-                opening = functools.partial(opener, task, bundle.path, threads=setting.threads, **arguments)
+                load = kind(bundle, served, plan, setting.length, arguments)
+                opening = functools.partial(opener, task, bundle.path, threads=setting.threads, **load.arguments)
                 trials.append(Trial(name, bundle, setting, load, stack.enter_context(closing(Worker()))))
-                trials[-1].warm_up(opening, plan.raw)
+                trials[-1].warm_up(opening, plan)
             _take_turns(trials, plan, functools.partial(progress, stage))
             for trial in trials if plan.operators else ():
                 with tempfile.TemporaryDirectory() as folder:
-                    trial.profile_operators(Path(folder), arguments)
+                    trial.profile_operators(Path(folder))
         cases += [trial.case(bandwidth) for trial in trials]
         budget.checks(cases, plan.budget)  # one that cannot be checked need not wait for the whole sweep
         records += [(trial.requests, trial.profiled, trial.nodes) for trial in trials]

@@ -20,20 +20,23 @@ _KINDS = {
     "Attention|Softmax": "attention",
     "MatMul|Gemm": "matrix products",
     "Conv": "convolutions",
+    "Pool": "pooling",
     "Norm": "normalization",
     "Gelu|Relu|Tanh|Sigmoid|Erf": "activations",
     "Rotary": "rotary positions",
     "Quantize|Abs|ReduceMax": "quantizing inputs",
     "Gather": "table lookups",
-    "Reshape|Transpose|Split|Concat|Slice|[sS]queeze|Shape|Expand|Cast|Range|Pad|Memcpy": "moving data",
+    "Reshape|Transpose|Split|Concat|Slice|[sS]queeze|Shape|Expand|Cast|Range|Pad|Memcpy|Reorder": "moving data",
     "": "sums and scaling",
 }
 # The first pattern that matches a node's name gives its part. Traced graphs have the names of transformers' modules.
 _PARTS = {
+    "/backbone/": "backbone",
+    "PlacedAttention": "attention",  # of either kind
     "CrossAttention|cross-attention|encoder_attn|EncDec": "cross-attention",
     "(?i:attention|attn)": "self-attention",
     r"(?i:mlp|ffn)|/fc\d|intermediate|/output/|DenseRelu": "feed-forward",
-    "(?i:embed)": "embedding",
+    "(?i:embed)|/pixels/": "embedding",
     "head|classifier|pooler": "head",
     "": "other",
 }
@@ -60,7 +63,7 @@ class Run(NamedTuple):
 
 
 def read_nodes(requests: Sequence[Request], traces: Mapping[Path, float]) -> list[Node]:
-    """The operators of the last of `requests`, which are all that the sessions ran. A trace comes with its origin."""
+    """The operators of all but the first of `requests`, which warms up. A trace comes with its origin."""
     spans = named(requests, *MODEL_STAGES)
     if not (runs := [run for trace, origin in traces.items() for run in _runs(trace, origin)]):
         return []
@@ -70,7 +73,7 @@ def read_nodes(requests: Sequence[Request], traces: Mapping[Path, float]) -> lis
     nodes = []
     for run in runs:
         span = _span_around(run.start + shift, run.end + shift, spans)
-        if span.start >= requests[-1].start:
+        if span.start >= requests[0].end:
             nodes += [Node(name, kind, span.name, a + shift, b + shift, run.thread) for name, kind, a, b in run.nodes]
     return nodes
 
@@ -124,6 +127,8 @@ def described(node: Node) -> tuple[str, str, str]:
     # The steps that lead up to a quantized product are numbered after it, as in d12_3.
     if node.type in ("Mul", "Div", "MatMul") and re.search(r"/[a-z]\d+_\d+$", node.name) and part != "embedding":
         kind = "quantizing inputs"
+    if part == "backbone":
+        return "backbone " + "".join(re.findall(r"stem|stage \d+", node.name)[:1]), part, kind
     stack = "decoder" if node.stage != "encode" or "/decoder/" in node.name else "encoder"
     number = re.search(r"layer (\d+)/|\.(\d+)/", node.name)
     return f"{stack} layer {number[1] or number[2]}" if number else f"{stack} {part}", part, kind

@@ -18,6 +18,7 @@ class Plan(NamedTuple):
     batches: list[int]
     lengths: list[int]
     rows: list[Row]
+    file: str | os.PathLike[str] | None  # that holds them
     raw: bool
     seconds: float
     requests: int | None
@@ -37,9 +38,9 @@ class Plan(NamedTuple):
     ) -> "Plan":
         threads, batches, lengths = map(_counts, ("threads", "batch", "length"), sweep)
         if isinstance(inputs, str | os.PathLike):
-            rows = list(read_rows(inputs))
+            file, rows = inputs, list(read_rows(inputs))
         else:
-            rows = [Row(f"input {number}", value) for number, value in enumerate(inputs or (), 1)]
+            file, rows = None, [Row(f"input {number}", value) for number, value in enumerate(inputs or (), 1)]
         if inputs is not None and not rows:
             raise EdgewrightError("the inputs are empty; give one a line, or leave them out to have some generated")
         if rows and lengths:
@@ -49,7 +50,9 @@ class Plan(NamedTuple):
         if requests is not None:
             check_count("requests", requests)
         threads, batches = threads or [thread_count()], batches or [1]
-        return cls(threads, batches, lengths, rows, raw, seconds, requests, operators, budget.limits(limits or {}))
+        return cls(
+            threads, batches, lengths, rows, file, raw, seconds, requests, operators, budget.limits(limits or {})
+        )
 
 
 def _counts(name: str, value: Counts) -> list[int]:

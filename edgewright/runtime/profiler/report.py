@@ -62,8 +62,10 @@ class Case:
     model_bytes: int
     threads: int
     batch: int
-    length: int | None  # as asked for; None for the user's own inputs
-    input_tokens: float | None  # the mean of an input, as measured
+    length: int | None  # of a generated input, as asked for
+    input_tokens: float | None  # these three are means of one input, as measured
+    input_seconds: float | None
+    new_tokens: float | None
     start_ms: float  # of Python, with `import edgewright`
     load_ms: float
     first_request_ms: float  # counted in no other figure
@@ -72,6 +74,7 @@ class Case:
     token: Latency | None  # between one token of a reply and the next
     inputs_per_second: float
     input_tokens_per_second: float | None
+    times_real_time: float | None  # seconds of sound a second
     new_tokens_per_second: float | None
     peak_memory_bytes: int | None  # of a process that does nothing else; None where the system is not Linux
     cache_bytes: int | None  # the most KV cache that a request reserved

@@ -69,19 +69,20 @@ def figures(cases: Sequence["Case"]) -> list[Table]:
 
     tables = [
         table("Setting", {
-            "bundle": lambda c: f"{c.precision} on {c.device}, {size(c.model_bytes)}",
+            "precision": lambda c: f"{c.precision} on {c.device}",
             "threads": lambda c: str(c.threads),
             "inputs a request": lambda c: str(c.batch),
             "tokens an input": lambda c: c.input_tokens and f"{c.input_tokens:,.0f}",
+            "sound an input": lambda c: c.input_seconds and f"{figure(c.input_seconds)} s",
+            "tokens a reply": lambda c: c.new_tokens and f"{c.new_tokens:,.0f}",
         }),
         *(latency(name, title) for name, title in LATENCIES.items()),
         table("Throughput", {
             "inputs a second": lambda c: figure(c.inputs_per_second),
             "input tokens a second": lambda c: c.input_tokens_per_second and figure(c.input_tokens_per_second),
+            "times real time": lambda c: c.times_real_time and figure(c.times_real_time),
             "new tokens a second": lambda c: c.new_tokens_per_second and figure(c.new_tokens_per_second),
-            "drafted tokens accepted": lambda c: c.token and (
-                f"{c.accepted:,} of {c.drafted:,}" if c.drafted else "none drafted"
-            ),
+            "drafted tokens accepted": lambda c: c.token and f"{c.accepted:,} of {c.drafted:,}",
         }),
         table("Start", {
             "Python and imports": lambda c: duration(c.start_ms),
@@ -89,6 +90,7 @@ def figures(cases: Sequence["Case"]) -> list[Table]:
             "first request": lambda c: duration(c.first_request_ms),
         }),
         table("Memory", {
+            "graphs and weights": lambda c: size(c.model_bytes),
             "peak of the process": lambda c: c.peak_memory_bytes and size(c.peak_memory_bytes),
             "KV cache": lambda c: c.cache_bytes and size(c.cache_bytes),
         }),
@@ -100,6 +102,19 @@ def figures(cases: Sequence["Case"]) -> list[Table]:
         }),
     ]  # fmt: skip
     return [table for table in tables if table.rows]
+
+
+def overview(cases: Sequence["Case"]) -> dict[str, list[str]]:
+    """The few figures by which to compare cases: a cell for each case, under a heading."""
+    found = {(title, label): cells for title, rows in figures(cases) for label, cells in rows}
+    wanted = {
+        "request p50": ("Request", "p50"),
+        "first token p50": ("First token", "p50"),
+        "per token p50": ("Per token", "p50"),
+        "inputs a second": ("Throughput", "inputs a second"),
+        "peak memory": ("Memory", "peak of the process"),
+    }
+    return {heading: found[key] for heading, key in wanted.items() if key in found}
 
 
 def breakdowns(cases: Sequence["Case"], most_layers: int) -> list[Table]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from edgewright.runtime.profiler.worker import Request
 from edgewright.runtime.spans import Span
 
-STAGES = ("tokenize", "encode", "prefill", "decode", "choose", "detokenize")
+STAGES = ("read", "features", "tokenize", "encode", "prefill", "decode", "choose", "detokenize")
 OTHER = "other"
 
 
@@ -39,8 +39,7 @@ def mean_stages(requests: list[Request]) -> dict[str, float]:
     for request in requests:
         for name, seconds in stage_seconds(request).items():
             ms[name] += 1e3 * seconds / len(requests)
-    order = [*(name for name in ms if name not in (*STAGES, OTHER)), *STAGES, OTHER]
-    return {name: ms[name] for name in order if name in ms}
+    return {name: ms[name] for name in (*STAGES, *sorted(ms, key=OTHER.__eq__)) if name in ms}
 
 
 def cache_bytes(request: Request) -> int:

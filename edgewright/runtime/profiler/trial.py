@@ -1,18 +1,20 @@
 """One bundle at one setting: its worker's measurements, and the figures that follow from them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from edgewright.bundle import Bundle
 from edgewright.rows import Row
 from edgewright.runtime.profiler import operators, timeline
 from edgewright.runtime.profiler.bandwidth import weight_bytes
-from edgewright.runtime.profiler.load import Load, with_arguments
+from edgewright.runtime.profiler.load import Load
+from edgewright.runtime.profiler.plan import Plan
 from edgewright.runtime.profiler.report import Case, Decoding, Latency
 from edgewright.runtime.profiler.worker import Bench, Opener, Request, Worker
 
 PROFILED_TOKENS = 9  # of a reply under the operator profiler, which keeps a kilobyte for each operator that runs
+_MOST_REPEATS = 5
 
 
 class Setting(NamedTuple):
@@ -27,40 +29,45 @@ class Trial:
         self.requests: list[Request] = []
         self.profiled: list[Request] = []
         self.nodes: list[operators.Node] = []
-        self._sent: list[tuple[int, list[Row]]] = []  # each request's tokens, and its rows
+        self._sent: list[tuple[float, list[Row]]] = []  # each request's length, and its rows
 
-    def warm_up(self, opener: Opener, raw: bool) -> None:
-        self._load_seconds = self._worker.call(Bench.open, opener, raw, self._setting.length is None)
+    def warm_up(self, opener: Opener, plan: Plan) -> None:
+        self._load_seconds = self._worker.call(Bench.open, opener, plan.raw, bool(plan.rows))
         (self._first,) = self._worker.call(Bench.run, [self._load.take(self._setting.batch)])
 
     def run(self, count: int) -> None:
         requests = [self._load.take(self._setting.batch) for _ in range(count)]
         self.requests += self._worker.call(Bench.run, requests)
         self._peak = self._worker.call(Bench.peak_memory)
-        self._sent += [(sum(self._load.tokens(row.value) for row in rows), rows) for rows in requests]
+        self._sent += [(sum(self._load.length(row.value) for row in rows), rows) for rows in requests]
 
-    def profile_operators(self, folder: Path, arguments: Mapping[str, Any]) -> None:
+    def profile_operators(self, folder: Path) -> None:
         """On the request of median length. Every step of decoding is much like the next, so a few will do."""
-        _, rows = sorted(self._sent, key=lambda sent: sent[0])[len(self._sent) // 2]
+        middle = sorted(range(len(self._sent)), key=lambda at: self._sent[at][0])[len(self._sent) // 2]
+        rows, timed = self._sent[middle][1], self.requests[middle]
         if self._bundle.manifest.cache:
-            rows = [with_arguments(row, _short_reply(arguments)) for row in rows]
-        requests, traces = self._worker.call(Bench.run_profiled, rows, folder)
-        self.profiled, self.nodes = requests[-1:], operators.read_nodes(requests, traces)
+            rows = [self._load.cut_short(row, PROFILED_TOKENS) for row in rows]
+        repeats = max(1, min(_MOST_REPEATS, int(1 / (timed.end - timed.start))))  # about a second's worth
+        requests, traces = self._worker.call(Bench.run_profiled, [rows] * (1 + repeats), folder)
+        self.profiled, self.nodes = requests[1:], operators.read_nodes(requests, traces)
 
     def case(self, bandwidth: Callable[[int], float]) -> Case:
         requests, manifest = self.requests, self._bundle.manifest
         seconds, inputs = sum(request.end - request.start for request in requests), len(requests) * self._setting.batch
-        read, written = sum(tokens for tokens, _ in self._sent), timeline.total(requests, "tokens")
+        read, written = sum(length for length, _ in self._sent), timeline.total(requests, "tokens")
         firsts = [wait for request in requests if (wait := timeline.first_token(request)) is not None]
         gaps = [gap for request in requests for gap in timeline.token_gaps(request)]
-        stages = timeline.mean_stages(requests)
+        stages, unit = timeline.mean_stages(requests), self._load.unit
+        reply = min(written / inputs, manifest.max_tokens.get("decoder", 0))
         return Case(
             model=self._name,
             precision=manifest.precision,
             device=manifest.device,
             model_bytes=manifest.model_bytes,
             **self._setting._asdict(),
-            input_tokens=read / inputs or None,
+            input_tokens=read / inputs if unit == "tokens" else None,
+            input_seconds=read / inputs if unit == "seconds" else None,
+            new_tokens=written / inputs or None,
             start_ms=1e3 * self._worker.start,
             load_ms=1e3 * self._load_seconds,
             first_request_ms=1e3 * (self._first.end - self._first.start),
@@ -68,7 +75,8 @@ class Trial:
             first_token=Latency.of(firsts) if firsts else None,
             token=Latency.of(gaps) if gaps else None,
             inputs_per_second=inputs / seconds,
-            input_tokens_per_second=read / seconds or None,
+            input_tokens_per_second=read / seconds if unit == "tokens" else None,
+            times_real_time=read / seconds if unit == "seconds" else None,
             new_tokens_per_second=written / seconds or None,
             peak_memory_bytes=self._peak,
             cache_bytes=max(map(timeline.cache_bytes, [self._first, *requests])) or None,
@@ -76,7 +84,7 @@ class Trial:
             accepted=timeline.total(requests, "accepted"),
             stages=stages,
             operators=operators.summed(self.nodes, stages),
-            decoding=self._decoding(read / inputs + written / inputs / 2, stages, bandwidth),
+            decoding=self._decoding(self._load.tokens(read / inputs) + reply / 2, stages, bandwidth),
         )
 
     def _decoding(self, context: float, stages: dict[str, float], bandwidth: Callable[[int], float]) -> Decoding | None:
@@ -93,9 +101,3 @@ class Trial:
         speed = size * passes / (stages["decode"] / 1e3 * len(requests))  # of all threads together
         limit = bandwidth(self._setting.threads) if on_cpu else None
         return Decoding(round(size), round(size / tokens), speed, limit, limit and speed / limit)
-
-
-def _short_reply(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    most = min(PROFILED_TOKENS, arguments.get("max_new_tokens") or PROFILED_TOKENS)
-    least = min(most, arguments.get("min_new_tokens") or 0)
-    return {"max_new_tokens": most, "min_new_tokens": least, "json_schema": None}

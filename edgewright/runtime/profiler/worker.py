@@ -78,12 +78,12 @@ class Bench:
     def run(self, requests: Sequence[list[Row]]) -> list[Request]:
         return [self._timed(rows) for rows in requests]
 
-    def run_profiled(self, rows: list[Row], folder: Path) -> tuple[list[Request], dict[Path, float]]:
-        """The request twice, the first time to warm up, and each session's trace with its origin. Call it last."""
+    def run_profiled(self, sent: Sequence[list[Row]], folder: Path) -> tuple[list[Request], dict[Path, float]]:
+        """The requests under the operator profiler, and each session's trace with its origin. Call it last."""
         del self._pipe
         with operator_profiles(folder) as traces:
             self._pipe = self._opener()
-            requests, (_, sessions) = self.run([rows, rows]), _profiled.get() or (folder, [])
+            requests, (_, sessions) = self.run(sent), _profiled.get() or (folder, [])
             lead = time.time() - time.perf_counter()
             origins = [session.get_profiling_start_time_ns() / 1e9 - lead for session in sessions]
         return requests, dict(zip(traces, origins, strict=True))
