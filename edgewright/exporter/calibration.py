@@ -1,6 +1,7 @@
 """The sweeps that learn from sample text: how to smooth and round each matrix, and how much each one matters."""
 
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -35,6 +36,8 @@ class Calibration:
         self._blueprint, self._rounder, self._progress = blueprint, rounder, progress
         self._errors: dict[str, dict[Form, float]] = {}  # at each product's own output
         self._head_inputs = np.empty(0)
+        self._uses = Counter(step.weight.name for step in blueprint.steps if isinstance(step, Product))
+        self._shared_inputs: dict[str, list[np.ndarray]] = defaultdict(list)
 
     def run(self, samples: Sequence[Feeds], plan: Plan) -> None:
         """Smooth every matrix, and round those whose form in `plan` is compensated."""
@@ -47,7 +50,7 @@ class Calibration:
             inputs, form = sweep.inputs(step), plan[step.weight.name]
             exact = as_rows(inputs[:count])
             if not form.weights_only:
-                self._rounder.calibrate(step.weight, exact)
+                self._rounder.calibrate(step.weight, self._in_all_uses(step, exact))
             rounded = None
             if form.compensated:
                 actual = as_rows(inputs[count:])
@@ -83,6 +86,14 @@ class Calibration:
             forms = site.forms[site.forms.index(plan[name]) :]
             options[name] = [Option(form, form.cost_of(*site.weight.shape), gain * errors[form]) for form in forms]
         return options
+
+    def _in_all_uses(self, step: Product, inputs: np.ndarray) -> np.ndarray:
+        """A matrix that several layers share is smoothed for all of them, on a part of each one's inputs."""
+        if (uses := self._uses[step.weight.name]) == 1:
+            return inputs
+        parts = self._shared_inputs[step.weight.name]
+        parts.append(inputs[len(parts) :: uses].copy())
+        return np.concatenate(parts)
 
     def _compare_forms(self, step: Product, inputs: np.ndarray, compensated: Rounded | None) -> dict[Form, float]:
         """The relative squared error of each form, on a few rows of the matrix."""
@@ -121,4 +132,7 @@ class Calibration:
             sweep.put(itertools.chain(multiply(step, inputs), changed))
         results = sweep.results()
         exact = as_rows([*itertools.islice(results, count)])
-        return {name: measure.squared_error(exact, as_rows([*itertools.islice(results, count)])) for name in names}
+        losses = dict.fromkeys(names, 0.0)
+        for name in names:  # several layers may share a matrix
+            losses[name] += measure.squared_error(exact, as_rows([*itertools.islice(results, count)]))
+        return losses
