@@ -37,7 +37,7 @@ def environment(folder, *requirements):
     subprocess.run(
         [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "-q", *requirements], check=True
     )
-    assert not list(folder.glob("lib/*/site-packages/torch"))
+    assert any(folder.glob("lib/*/site-packages/torch")) == any("optimum]" in name for name in requirements)
     return lambda *arguments: subprocess.run(
         [folder / "bin/edgewright", *arguments], cwd=folder, capture_output=True, text=True
     )

@@ -1,5 +1,7 @@
 """Which family reads a checkpoint, and which of its heads serves a task."""
 
+from typing import Any
+
 from edgewright.errors import EdgewrightError
 from edgewright.exporter.adapter import open_weights
 from edgewright.exporter.checkpoint import Checkpoint
@@ -19,22 +21,45 @@ _HEADS_BY_CLASS = {
 }
 
 
-def open_family(checkpoint: Checkpoint, task: str | None) -> tuple[Family, str]:
+def open_family(checkpoint: Checkpoint, task: str | None, device: str = "cpu") -> tuple[Family, str]:
     """The family, and the task whose head is built."""
     checkpoint.required("config.json")
     values = checkpoint.json("config.json")
-    kind = Config(values).choice("model_type", "", FAMILIES)
+    kind = FAMILIES.get(Config(values).get("model_type", ""))
+    if not kind:
+        return _open_traced(checkpoint, values, task, device)
     weights, changes = open_weights(checkpoint)
     family = kind(values | changes, weights)
-    return family, _head(checkpoint, family, task)
+    return family, _head(checkpoint, family.config, list(family.heads()), task)
 
 
-def _head(checkpoint: Checkpoint, family: Family, asked: str | None) -> str:
+def _open_traced(checkpoint: Checkpoint, values: dict[str, Any], task: str | None, device: str) -> tuple[Family, str]:
+    name, native = Config(values).get("model_type", ""), ", ".join(sorted(FAMILIES))
+    lack = f"in config.json, model_type {name!r} has no native builder (there are {native})"
+    if device != "cpu":
+        raise EdgewrightError(f"{lack}, and only those are exported for {device}; export it for the CPU")
+    try:
+        from edgewright.exporter.traced.family import Traced, traced_tasks  # takes seconds, and needs torch
+    except ImportError as error:
+        raise EdgewrightError(
+            f"{lack}; to export it through optimum-onnx, `pip install 'edgewright[cpu,export,optimum]'` "
+            "(the bundle will need only [cpu])"
+        ) from error
+    if not (possible := traced_tasks(Config(values))):
+        raise EdgewrightError(
+            f"{lack}, and is no text encoder or decoder-only model that optimum-onnx knows; use another architecture"
+            + " (this one may need code from its repository, which is never run)" * ("auto_map" in values)
+        )
+    weights, changes = open_weights(checkpoint)
+    head = _head(checkpoint, Config(values | changes), possible, task)
+    return Traced(values | changes, weights, head), head
+
+
+def _head(checkpoint: Checkpoint, config: Config, possible: list[str], asked: str | None) -> str:
     """The task whose head is built. Others may be served by the same graphs."""
-    possible = list(family.heads())
     embeds = "fill-mask" in possible  # as any encoder of text can
     possible += EMBEDDING_TASKS if embeds else []
-    classes = family.config.get("architectures", list[str]())
+    classes = config.get("architectures", list[str]())
     trained = next((head for end, head in _HEADS_BY_CLASS.items() if any(name.endswith(end) for name in classes)), None)
     if asked:
         head = SERVED_BY.get(canonical(asked), canonical(asked))

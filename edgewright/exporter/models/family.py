@@ -1,11 +1,21 @@
 """What a family is: a reading of a config and its weights as stacks of shared layers, and heads for tasks."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from edgewright.exporter.config import Config
-from edgewright.exporter.layers import Function, Linear, Stack
+from edgewright.exporter.graph import Value
+from edgewright.exporter.layers import Function, Linear
+from edgewright.exporter.sequences import Tokens
 from edgewright.exporter.weights import Weight, Weights
+
+
+class Body(Protocol):
+    """An encoder or a decoder: a Stack of the shared layers, or a trace."""
+
+    max_tokens: int
+
+    def __call__(self, tokens: Tokens) -> Value: ...
 
 
 class Family:
@@ -24,10 +34,10 @@ class Family:
         """The token embeddings."""
         raise NotImplementedError
 
-    def encoder(self) -> Stack | None:
+    def encoder(self) -> Body | None:
         return None
 
-    def decoder(self) -> Stack | None:
+    def decoder(self) -> Body | None:
         return None
 
     def heads(self) -> dict[str, Callable[[], Function]]:
