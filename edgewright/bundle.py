@@ -3,10 +3,7 @@
 import hashlib
 import json
 import os
-import shutil
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -80,6 +77,12 @@ class Bundle:
                 raise EdgewrightError(f"{file} is missing or damaged; copy the bundle again, or export it again")
         return cls(folder, manifest, device)
 
+    def is_in_place(self) -> bool:
+        """Whether the folder still holds this bundle, so that the files read from it so far belong together."""
+        with suppress(EdgewrightError):
+            return read_manifest(self.path).files == self.manifest.files
+        return False
+
 
 def is_bundle(path: Location) -> bool:
     return os.path.isfile(Path(path).expanduser() / MANIFEST)  # noqa: PTH113  (pathlib raises for a very long name)
@@ -107,45 +110,6 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     fields = asdict(manifest)
     text = json.dumps({**fields, "sha256": _digest(fields)}, indent=1, ensure_ascii=False)
     (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
-
-
-@contextmanager
-def staging(output: Path) -> Iterator[Path]:
-    """Give an empty folder, which takes the place of `output` only if the block succeeds.
-
-    Files are never rewritten in place, so a process that has the old bundle loaded is unharmed.
-    """
-    _check_replaceable(output)
-    work = output.with_name(f".{output.name}.{uuid.uuid4().hex[:8]}.partial")
-    new, old = work / "new", work / "old"
-    new.mkdir(parents=True)
-    try:
-        yield new
-        _check_replaceable(output)
-        if output.exists():
-            output.rename(old)
-        new.rename(output)
-    finally:
-        if old.exists() and not output.exists():
-            old.rename(output)
-        shutil.rmtree(work)
-
-
-def _check_replaceable(output: Path) -> None:
-    if not output.exists():
-        return
-    if not output.is_dir():
-        raise EdgewrightError(f"{output} is a file; give a new folder for the bundle")
-    if output == Path.cwd():
-        raise EdgewrightError(f"{output} is the current folder, which an export would replace; give a folder inside it")
-    try:
-        ours = {MANIFEST, *json.loads((output / MANIFEST).read_bytes())["files"]}
-    except (OSError, ValueError, KeyError, TypeError):
-        ours = set()
-    if others := sorted({file.name for file in output.iterdir()} - ours):
-        raise EdgewrightError(
-            f"{output} holds files that are no part of a bundle, such as {others[0]}; give a new folder"
-        )
 
 
 def _describe(file: Path) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from edgewright.commands import bundles, looking, running
+from edgewright.commands import bundles, cache, looking, running
 from edgewright.errors import EdgewrightError
 
 COMMANDS = [
@@ -16,6 +16,7 @@ COMMANDS = [
     looking.profile,
     looking.attention,
     bundles.inspect,
+    cache.cache,
 ]
 
 

@@ -2,13 +2,15 @@
 
 import hashlib
 import re
+import shutil
 import tempfile
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from edgewright.bundle import Bundle, Location, is_bundle
+from edgewright.bundle import Bundle, Location, is_bundle, read_manifest
+from edgewright.errors import EdgewrightError
 from edgewright.exporter.checkpoint import Checkpoint, cache_folder
 from edgewright.progress import Progress
 from edgewright.tasks import canonical
@@ -28,11 +30,48 @@ def cached_bundle(
     key = (checkpoint.identity, task and canonical(task), precision, device)
     digest = hashlib.sha256(repr((key, metadata.version("edgewright"))).encode()).hexdigest()[:16]
     folder = cache_folder() / f"{re.sub(r'[^A-Za-z0-9.-]', '_', Path(checkpoint.name).name)[:60]}-{precision}-{digest}"
-    if is_bundle(folder):
+    with suppress(EdgewrightError):
         return Bundle.open(folder)
+    from filelock import FileLock
+
     from edgewright.exporter.export import export  # slow to import, and a cached bundle needs none of it
 
-    return export(checkpoint, folder, task, precision, device, None, progress)
+    try:
+        (locks := cache_folder() / "locks").mkdir(parents=True, exist_ok=True)
+        with FileLock(locks / f"{digest}.lock"):  # of workers that start together, one exports and the others wait
+            with suppress(EdgewrightError):
+                return Bundle.open(folder)
+            shutil.rmtree(folder, ignore_errors=True)  # it is damaged, if it is there
+            return export(checkpoint, folder, task, precision, device, None, progress)
+    except OSError as error:
+        raise EdgewrightError(
+            f"cannot write the cache {cache_folder()}: {error.strerror}; set EDGEWRIGHT_CACHE to another folder"
+        ) from error
+
+
+class Entry(NamedTuple):
+    path: Path
+    bytes: int
+    model: str
+    holds: str
+
+
+def entries() -> list[Entry]:
+    """The bundles and the saved objects. The cache may share its folder, so only what it names itself counts."""
+    found = []
+    for folder in sorted([*cache_folder().glob("*"), *cache_folder().glob("objects/*")]):
+        if folder.is_dir() and not folder.is_symlink() and re.fullmatch(r".+-[0-9a-f]{16}", folder.name):
+            model, holds = folder.name[:-17], "the copy of a loaded object"
+            if folder.parent != cache_folder() / "objects":
+                if not is_bundle(folder):
+                    continue
+                holds = "a damaged bundle"
+                with suppress(EdgewrightError):
+                    manifest = read_manifest(folder)
+                    model = manifest.source["model"]
+                    holds = f"{manifest.tasks[0]}, {manifest.precision} on {manifest.device}"
+            found.append(Entry(folder, sum(file.stat().st_size for file in folder.rglob("*")), model, holds))
+    return found
 
 
 def saved_copy(loaded: Any) -> Path:

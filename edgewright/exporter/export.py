@@ -4,12 +4,13 @@ import os
 import tempfile
 from pathlib import Path
 
-from edgewright.bundle import Bundle, staging, write_manifest
+from edgewright.bundle import Bundle, write_manifest
 from edgewright.errors import EdgewrightError, unknown
 from edgewright.exporter.blueprint import Blueprint, read_blueprint
 from edgewright.exporter.checkpoint import Checkpoint
 from edgewright.exporter.graph import Product
 from edgewright.exporter.quantization import Quantization
+from edgewright.exporter.staging import staging
 from edgewright.exporter.weights import forget_reads
 from edgewright.exporter.writer import write_graphs, write_tokenizer
 from edgewright.progress import Progress
