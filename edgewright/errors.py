@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from numbers import Integral
 
 
 class EdgewrightError(Exception):
@@ -18,5 +19,5 @@ def unknown(what: str, name: object, known: Iterable[str]) -> EdgewrightError:
 
 def check_count(name: str, value: object, least: int = 1) -> None:
     """Refuse anything but a whole number of at least `least`."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise EdgewrightError(f"{name} must be a whole number of at least {least}, not {value!r}")

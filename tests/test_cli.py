@@ -1,4 +1,5 @@
 import json
+import select
 import subprocess
 import sys
 
@@ -90,3 +91,12 @@ def test_a_closed_pipe_ends_it_quietly(saved, tmp_path):
         assert process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_a_program_that_waits_for_each_result_gets_it(saved):
+    command = [sys.executable, "-m", "edgewright", "run", saved("bert").bundle(), "--json"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        for text in (b"the army\n", b"the king\n"):
+            process.stdin.write(text)
+            assert select.select([process.stdout], [], [], 300)[0] and "label" in json.loads(process.stdout.readline())
+    assert process.returncode == 0

@@ -52,7 +52,7 @@ def run(
     if file and pipe.bundle.manifest.media:
         rows = (row._replace(value=media.located(row.value, pipe, file)) for row in rows)
     with terminal.progress_bar(enabled=not texts and not sys.stdout.isatty()) as progress:
-        for done, result in enumerate(results_for(pipe, rows, raw), 1):
+        for done, result in enumerate(results_for(pipe, rows, raw, live=not texts and file in (None, "-")), 1):
             click.echo(terminal.as_json(result) if as_json else terminal.as_text(result))
             progress("Rows", done, 0)
 

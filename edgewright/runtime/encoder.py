@@ -11,7 +11,8 @@ import numpy as np
 
 from edgewright.bundle import Bundle
 from edgewright.errors import EdgewrightError
-from edgewright.runtime.lanes import Lanes, side_by_side
+from edgewright.runtime.background import side_by_side
+from edgewright.runtime.lanes import Lanes
 from edgewright.runtime.session import Session, not_finite
 from edgewright.runtime.spans import stage
 from edgewright.runtime.windows import Window, even_pieces

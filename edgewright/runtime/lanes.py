@@ -1,13 +1,9 @@
 """Runs a share of a large batch on each core. That is a third faster than sharing the cores within each pass."""
 
-import contextvars
-import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from functools import cached_property
 
-from edgewright.bundle import Bundle, read_manifest
+from edgewright.bundle import Bundle
 from edgewright.errors import EdgewrightError
 from edgewright.runtime.session import Session
 
@@ -27,6 +23,8 @@ class Lanes:
             from edgewright.runtime.cuda.session import CudaSession
 
             self._whole, self.count = CudaSession(self._file, find_gpu(bundle.runs_on), captures=graph == "decoder"), 1
+        if bundle.manifest.files and not bundle.is_in_place():  # an export's own draft lists no files
+            raise EdgewrightError(f"{bundle.path} was replaced while it was being loaded; load it again")
 
     def session(self, lanes: int = 1) -> Session:
         """One that uses every thread; or, for several lanes to share, one that uses only its caller's."""
@@ -36,23 +34,6 @@ class Lanes:
     def _single(self) -> Session:
         with suppress(EdgewrightError):  # the bundle may have been moved or replaced since it was opened
             session = Session(self._file, threads=1)
-            if read_manifest(self._bundle.path).files == self._bundle.manifest.files:
+            if self._bundle.is_in_place():
                 return session
         return self._whole
-
-
-def side_by_side(jobs: Sequence[Iterator[object]]) -> None:
-    """Run each job to its end in a thread of its own. After an error or Ctrl-C, all stop where they next pause."""
-    stop = threading.Event()
-
-    def run(job: Iterator[object]) -> None:
-        for _ in job:
-            if stop.is_set():
-                return
-
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        try:
-            for done in as_completed([pool.submit(contextvars.copy_context().run, run, job) for job in jobs]):
-                done.result()
-        finally:
-            stop.set()

@@ -9,6 +9,7 @@ import numpy as np
 
 from edgewright.bundle import Bundle
 from edgewright.errors import EdgewrightError
+from edgewright.runtime.background import side_by_side
 from edgewright.runtime.encoder import token_array
 from edgewright.runtime.generation.beams import BeamSearch
 from edgewright.runtime.generation.cache import Cache
@@ -18,7 +19,7 @@ from edgewright.runtime.generation.options import Options
 from edgewright.runtime.generation.rules import Rules
 from edgewright.runtime.generation.schedule import dealt, lanes_for, waves
 from edgewright.runtime.generation.search import Search, Source
-from edgewright.runtime.lanes import Lanes, side_by_side
+from edgewright.runtime.lanes import Lanes
 from edgewright.runtime.session import Array, Session, not_finite
 from edgewright.runtime.spans import stage
 from edgewright.runtime.threads import thread_count

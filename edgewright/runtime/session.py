@@ -1,11 +1,7 @@
 """ONNX Runtime sessions, with the settings and guards that every graph needs."""
 
-import ctypes
-import functools
 import math
 import mmap
-import os
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,6 +11,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from edgewright.errors import EdgewrightError
+from edgewright.runtime import ort
+from edgewright.runtime.background import interruptibly, run_options
 
 Array = Any  # memory where a session computes: a NumPy array, or on a GPU one that is sliced and assigned alike
 
@@ -24,31 +22,8 @@ TYPES = {
     "tensor(int32)": np.int32,
     "tensor(int64)": np.int64,
 }
-_alive: weakref.WeakSet[Any] = weakref.WeakSet()
+_LONG_INPUT = 128  # tokens or other values; a run on fewer ends too soon to keep Ctrl-C waiting
 _profiled: ContextVar[tuple[Path, list[Any]] | None] = ContextVar("profiled", default=None)
-
-
-@functools.cache
-def onnxruntime() -> Any:
-    """The onnxruntime module, imported with its telemetry off unless the user has chosen otherwise."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    try:
-        import onnxruntime as ort
-    except ImportError as error:
-        raise EdgewrightError(
-            "ONNX Runtime is not installed; install Edgewright with its [cpu] or [gpu] extra"
-        ) from error
-    if tuple(map(int, ort.__version__.split(".")[:2])) < (1, 32):
-        raise EdgewrightError(f"ONNX Runtime {ort.__version__} is too old; install 1.32 or later")
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_never_destroy_inherited_sessions)
-    return ort
-
-
-def _never_destroy_inherited_sessions() -> None:
-    """Destroying a session joins its threads. A forked child has none of them, and would hang or crash."""
-    for session in _alive:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
 
 
 @contextmanager
@@ -74,12 +49,11 @@ class Session:
 
         `pooled` keeps freed memory for the next run. The pool lives for as long as any output does.
         """
-        ort = onnxruntime()
-        options = ort.SessionOptions()
+        options = ort.onnxruntime().SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4  # failures arrive as exceptions
         # The graphs are written in their final form. The higher levels would only add fusions that are slower.
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.graph_optimization_level = ort.onnxruntime().GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.enable_cpu_mem_arena = pooled
         options.enable_mem_pattern = False  # it keeps a plan and a block of memory for each input shape
         options.add_session_config_entry("session.intra_op.spin_duration_us", "2000")
@@ -88,19 +62,20 @@ class Session:
             options.enable_profiling, options.profile_file_prefix = True, str(profiled[0] / str(len(profiled[1])))
         with reported(f"load {graph if isinstance(graph, Path) else 'a graph'}"):
             self._session = self._open(graph, options)
-        _alive.add(self._session)
+        ort.sessions.add(self._session)
         if profiled:
             profiled[1].append(self._session)
         self.inputs = {value.name: TYPES.get(value.type) for value in self._session.get_inputs()}
         self.outputs = [value.name for value in self._session.get_outputs()]
 
     def _open(self, graph: Path | bytes, options: Any) -> Any:
-        return onnxruntime().InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
+        return ort.onnxruntime().InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
 
     def run(self, feeds: Mapping[str, np.ndarray], outputs: Sequence[str] | None = None) -> list[np.ndarray]:
         """Run on those of `feeds` that the graph takes."""
+        taken = self._taken(feeds)
         with reported("run the model"):
-            return self._session.run(outputs, self._taken(feeds))
+            return interruptibly(lambda: self._session.run(outputs, taken, run_options.get()), _is_long(taken))
 
     def run_in_place(self, feeds: Mapping[str, np.ndarray]) -> list[Array]:
         """The same, leaving the outputs where they were computed."""
@@ -144,7 +119,7 @@ class Binding:
                     self.bind({name: self._buffer(name, value)}, {})
                 self._held[name][...] = value
         with reported("run the model"):
-            self._run()
+            interruptibly(self._run, _is_long(feeds))
 
     def _buffer(self, name: str, like: np.ndarray) -> Array:
         return np.empty_like(like)
@@ -153,7 +128,11 @@ class Binding:
         bind(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
 
     def _run(self) -> None:
-        self._session.run_with_iobinding(self._io)
+        self._session.run_with_iobinding(self._io, run_options.get())
+
+
+def _is_long(feeds: Mapping[str, np.ndarray]) -> bool:
+    return any(value.size >= _LONG_INPUT for value in feeds.values())
 
 
 @contextmanager

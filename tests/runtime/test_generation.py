@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgewright import EdgewrightError, load
+from edgewright.runtime.background import side_by_side
 from edgewright.runtime.generation import schedule
 from edgewright.runtime.generation.cache import Cache
 from edgewright.runtime.generation.drafts import Drafter
 from edgewright.runtime.generation.options import Options
 from edgewright.runtime.generation.sampling import candidates, top
-from edgewright.runtime.lanes import side_by_side
 from tests import oracle, tiny
 
 PROMPTS = oracle.random_prompts([3, 25, 1, 12, 12, 40], seed=1)

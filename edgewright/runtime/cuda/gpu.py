@@ -12,7 +12,7 @@ from importlib import metadata
 from typing import Any, TypeVar
 
 from edgewright.errors import EdgewrightError
-from edgewright.runtime.session import onnxruntime
+from edgewright.runtime.ort import onnxruntime
 
 T = TypeVar("T")
 PROVIDER = "CUDAExecutionProvider"

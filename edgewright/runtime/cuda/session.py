@@ -10,7 +10,8 @@ import numpy as np
 from edgewright.errors import EdgewrightError
 from edgewright.runtime.cuda.arrays import GpuArray
 from edgewright.runtime.cuda.gpu import PROVIDER, Gpu
-from edgewright.runtime.session import TYPES, Array, Binding, Session, onnxruntime, reported
+from edgewright.runtime.ort import onnxruntime
+from edgewright.runtime.session import TYPES, Array, Binding, Session, reported
 
 HOST_INPUTS = ("total_length", "first_kept")  # operators read these on the host, so a replay cannot change them
 _graph_ids = itertools.count(1)

@@ -9,6 +9,17 @@ from edgewright.errors import EdgewrightError, check_count, unknown
 from edgewright.runtime.generation.options import overlaid
 from edgewright.runtime.tokenizer import Tokenizer
 
+_FLAGS = (
+    "align_to_words clean_up_tokenization_spaces continue_final_message grouped_entities handle_impossible_answer "
+    "multi_label normalize_embeddings return_full_text return_tensors"
+)
+_KINDS: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(_FLAGS.split(), (int, "True or False")),
+    **dict.fromkeys(("prompt_name", "src_lang", "tgt_lang"), (str, "a string")),
+    "ignore_labels": (list | tuple | set, "a list of labels"),
+    "targets": (str | list | tuple | set, "a word or a list of words"),
+}
+
 
 class Pipeline(ABC):
     """Call it with one input or with many."""
@@ -62,7 +73,7 @@ class Pipeline(ABC):
         """`arguments` over those given to pipeline(). Any batch_size or padding is met: neither changes a result."""
         for name in arguments.keys() - self.arguments - {"batch_size", "padding"}:
             raise unknown(f"for {self.task}, the argument", name, self.arguments)
-        merged = overlaid(self.defaults, arguments)
+        merged = overlaid(self.defaults, {name: _plain(name, value) for name, value in arguments.items()})
         merged.pop("padding", None)
         if (size := merged.pop("batch_size", None)) is not None:
             check_count("batch_size", size)
@@ -88,6 +99,15 @@ def _reopen(
     kind: type[Pipeline], path: str, device: str | None, task: str, threads: int | None, defaults: dict[str, Any]
 ) -> Pipeline:
     return kind(Bundle.open(path, device), task, threads, defaults)
+
+
+def _plain(name: str, value: Any) -> Any:
+    """An argument as plain Python, where NumPy or pandas held it. "false" must not pass for True."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    kind, wanted = _KINDS.get(name, (object, ""))
+    if value is not None and not isinstance(value, kind):
+        raise EdgewrightError(f"{name} must be {wanted}, not {value!r:.60}")
+    return value
 
 
 def truncates(truncation: object) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 from edgewright.bundle import Bundle
 from edgewright.errors import EdgewrightError
 from edgewright.progress import Progress
+from edgewright.runtime.ort import onnxruntime
 from edgewright.runtime.pipelines.base import Pipeline
 from edgewright.runtime.profiler import budget, tables, trace
 from edgewright.runtime.profiler.bandwidth import read_speed
@@ -24,7 +25,6 @@ from edgewright.runtime.profiler.report import Profile
 from edgewright.runtime.profiler.text_load import TextLoad
 from edgewright.runtime.profiler.trial import Setting, Trial
 from edgewright.runtime.profiler.worker import Worker
-from edgewright.runtime.session import onnxruntime
 from edgewright.tasks import canonical
 
 LEAST_REQUESTS = 5
