@@ -14,6 +14,7 @@ import numpy as np
 import edgewright
 from benchmarks.inputs import read
 from benchmarks.peers import Worker, checkpoint
+from benchmarks.tasks import TOPICS
 from edgewright.bundle import read_manifest
 from edgewright.terminal import figures
 
@@ -91,7 +92,7 @@ def translation(bundle, model, data):
 
 def entities(bundle, model, data):
     def found(pipe):
-        results = pipe([" ".join(row["tokens"]) for row in read(data / "ner.jsonl")[::2]], aggregation_strategy="first")
+        results = pipe([" ".join(row["tokens"]) for row in read(data / "ner.jsonl")], aggregation_strategy="first")
         return {(n, e["entity_group"], e["start"], e["end"]) for n, result in enumerate(results) for e in result}
 
     exact, actual = both(bundle, model, "token-classification", found)
@@ -99,14 +100,52 @@ def entities(bundle, model, data):
 
 
 def answers(bundle, model, data):
-    rows = [{"question": row["question"], "context": row["context"]} for row in read(data / "squad.jsonl")[::3]]
+    rows = [{"question": row["question"], "context": row["context"]} for row in read(data / "squad.jsonl")[::2]]
     exact, actual = both(bundle, model, "question-answering", lambda pipe: np.array([r["answer"] for r in pipe(rows)]))
     return f"same answer {np.mean(exact == actual):.1%} of {len(rows)}"
 
 
-def masks(bundle, model, data):
-    file, key = ("squad_zh.jsonl", "context") if "chinese" in model else ("wikitext2.jsonl", "text")
-    return measured(bundle, model, [*dict.fromkeys(row[key] for row in read(data / file))][:25])
+def masks(*languages):
+    def measure(bundle, model, data):
+        files = {"English": ("wikitext2.jsonl", "text"), "Chinese": ("squad_zh.jsonl", "context")}
+        found = []
+        for language in languages:
+            file, key = files[language]
+            texts = [*dict.fromkeys(row[key] for row in read(data / file))][: 25 // len(languages)]
+            found.append(f"{language}: {measured(bundle, model, texts)}")
+        return "; ".join(found)
+
+    return measure
+
+
+def rankings(bundle, model, data):
+    """Each question with its own paragraph and the three that follow, which are mostly on the same subject."""
+    rows = read(data / "squad.jsonl")
+    contexts = [*dict.fromkeys(row["context"] for row in rows)]
+    searches = [(row["question"], (contexts * 2)[contexts.index(row["context"]) :][:4]) for row in rows[::4]]
+    exact, actual = both(
+        bundle, model, "text-ranking", lambda pipe: np.array([pipe(*search)[0]["index"] for search in searches])
+    )
+    return f"same best text {np.mean(exact == actual):.1%} of {len(searches)}"
+
+
+def zero_shot(bundle, model, data):
+    """The sentiment of reviews, and the topic of sentences from the news."""
+    jobs = [
+        ([row["text"] for row in read(data / "sst2.jsonl")[::11]], ["positive", "negative"]),
+        ([row["en"] for row in read(data / "translation.jsonl")[::13]], TOPICS),
+    ]
+    exact, actual = both(
+        bundle,
+        model,
+        "zero-shot-classification",
+        lambda pipe: np.array([result["labels"][0] for job in jobs for result in pipe(*job)]),
+    )
+    return f"same label {np.mean(exact == actual):.1%} of {len(exact)}"
+
+
+def summaries(bundle, model, data):
+    return measured(bundle, model, [row["text"][:1500] for row in read(data / "news.jsonl")[::2]])
 
 
 BOTH = ("int8", "int4")
@@ -120,7 +159,13 @@ MODELS = [
     ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "text-classification", ("int8",), sentiment),
     ("dslim/bert-base-NER", "token-classification", ("int8",), entities),
     ("distilbert/distilbert-base-cased-distilled-squad", "question-answering", ("int8",), answers),
-    ("google-bert/bert-base-chinese", "fill-mask", ("int8",), masks),
+    ("google-bert/bert-base-chinese", "fill-mask", ("int8",), masks("Chinese")),
+    ("FacebookAI/roberta-base", "fill-mask", ("int8",), masks("English")),
+    ("FacebookAI/xlm-roberta-base", "fill-mask", ("int8",), masks("English", "Chinese")),
+    ("sentence-transformers/all-mpnet-base-v2", "sentence-embedding", ("int8",), embeddings),
+    ("cross-encoder/ms-marco-MiniLM-L6-v2", "text-ranking", ("int8",), rankings),
+    ("facebook/bart-large-mnli", "zero-shot-classification", ("int8",), zero_shot),
+    ("facebook/bart-large-cnn", "summarization", ("int8",), summaries),
 ]
 
 

@@ -1,8 +1,8 @@
 """The texts that benchmarks run on: the project's own, or those of a data folder.
 
 A data folder holds JSON Lines: chat.jsonl (text, category), wikitext2.jsonl, sst2.jsonl (text, label),
-stsb.jsonl (a, b), translation.jsonl (en, de), ner.jsonl (tokens), squad.jsonl (question, context) and
-squad_zh.jsonl (context).
+stsb.jsonl (a, b), translation.jsonl (en, de), ner.jsonl (tokens), squad.jsonl (question, context),
+squad_zh.jsonl (context) and news.jsonl (text).
 """
 
 import itertools
@@ -39,13 +39,19 @@ class Inputs:
             self.sentences = [row["en"] for row in read(folder / "translation.jsonl")]
             self.texts = [row["text"] for row in read(folder / "sst2.jsonl")] + self.passages[:150]
             self.texts += [row["a"] for row in read(folder / "stsb.jsonl")[::2]]
+            asked = [(row["question"], row["context"]) for row in read(folder / "squad.jsonl")]
+            self.articles = [row["text"] for row in read(folder / "news.jsonl")]
         else:
             prompts, self.passages = read(HERE / "prompts.jsonl"), passages_of("check")
             self.sentences = [
                 sentence for sentence in sentences_of("check") if sentence.isascii() and "\n" not in sentence
             ]
             self.texts = self.sentences + self.passages
-        for items in (prompts, self.sentences, self.texts):
+            english = [passage.splitlines() for passage in passages_of("questions") if passage.isascii()]
+            asked = [(question, context) for context, *questions in english for question in questions]
+            self.articles = [" ".join(lines[0] for lines in english[start::3]) for start in range(3)]
+        self.questions = [{"question": question, "context": context} for question, context in asked]
+        for items in (prompts, self.sentences, self.texts, self.questions):
             random.Random(0).shuffle(items)
         self.prompts = [row["text"] for row in prompts]
         self.categories = {}

@@ -26,10 +26,12 @@ class Peer(NamedTuple):
     requirements: str = ""  # beside torch; none for Edgewright, which runs in this environment
 
 
+_OPTIMUM = "optimum-onnx[onnxruntime] sentencepiece sentence-transformers accelerate"
 PEERS = {
     "Edgewright": Peer("edgewright", "Edgewright"),
     "Edgewright, no drafts": Peer("edgewright", "EdgewrightWithoutDrafts"),
-    "optimum": Peer("optimum", "Optimum", "optimum-onnx[onnxruntime] sentencepiece sentence-transformers accelerate"),
+    "optimum": Peer("optimum", "Optimum", _OPTIMUM),
+    "transformers": Peer("optimum", "Transformers", _OPTIMUM),  # optimum brings 4.57, the last to have every task
     "onnxruntime-genai": Peer("genai", "GenAI", "onnxruntime-genai transformers onnx onnx-ir"),
     "llama.cpp": Peer("llamacpp", "LlamaCpp", "llama-cpp-python transformers sentencepiece gguf"),
     "CTranslate2": Peer("ctranslate2", "CTranslate2", "ctranslate2 transformers sentencepiece"),

@@ -11,7 +11,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import works
+from benchmarks import tasks, works
 from benchmarks.chart import chart
 from benchmarks.inputs import Inputs
 from benchmarks.peers import HOME, Worker
@@ -73,6 +73,10 @@ def compare(work, runtimes, rounds, judged):
             for row, worker in zip(rows, workers, strict=True):
                 row["fidelity"] = work.fidelity(exact, work.outputs(worker))
     return rows
+
+
+def compare_calls(work, runtimes, rounds):
+    return work.judged(compare(work, runtimes, rounds, judged=False))
 
 
 def cold(method, rounds, inputs):
@@ -155,6 +159,9 @@ def main():
             options.rounds,
             judged and not options.no_fidelity,
         )
+    for work in tasks.works(inputs):
+        kept = [runtime for runtime in tasks.RUNTIMES if runtime[0] not in options.without]
+        record(f"pipeline {work.task}, {work.model.partition('/')[2]}", compare_calls, work, kept, options.rounds)
     record("start to first token", cold, "start", options.rounds, inputs)
     record("export", cold, "export", 1, inputs)
     options.chart.write_text(chart(results), encoding="utf-8")

@@ -51,6 +51,10 @@ class Engine:
     def translate(self, texts, beams, count):
         raise NotImplementedError
 
+    def call(self, items, arguments, batch_size):
+        """The task's pipeline on all of `items`: a result for each. An item to rank is a query with its texts."""
+        raise NotImplementedError
+
     @property
     def end_token(self):
         return json.loads((self.checkpoint / "config.json").read_bytes())["eos_token_id"]

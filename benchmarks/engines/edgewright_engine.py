@@ -13,10 +13,9 @@ class Edgewright(Engine):
         edgewright.export(self.checkpoint, self.folder, self.task, self.precision)
 
     def open(self):
+        self.pipe = edgewright.pipeline(self.task, self.folder, threads=self.threads)
         if self.task == "text-generation":
-            self.model = edgewright.load(self.folder, self.threads)
-        else:
-            self.pipe = edgewright.pipeline(self.task, self.folder, threads=self.threads)
+            self.model = self.pipe.model
 
     def tokens(self, prompt, count):
         return self.model.stream(prompt, max_new_tokens=count, **self.settings)
@@ -36,6 +35,11 @@ class Edgewright(Engine):
     def translate(self, texts, beams, count):
         results = self.pipe(texts, num_beams=beams, max_new_tokens=count, early_stopping=True, **self.settings)
         return [result["generated_text"] for result in results]
+
+    def call(self, items, arguments, batch_size):
+        if self.task == "text-ranking":
+            return [self.pipe(query, texts) for query, texts in items]
+        return self.pipe(items, **arguments)
 
 
 class EdgewrightWithoutDrafts(Edgewright):
