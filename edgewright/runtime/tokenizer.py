@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tokenizers
@@ -27,6 +27,13 @@ def check_text(text: object) -> str:
             f"a text has a lone surrogate at character {error.start}; decode its source as UTF-8"
         ) from None
     return text
+
+
+def check_texts(name: str, texts: object) -> list[str]:
+    """The argument `name` as a list, from one text or from any collection of them."""
+    if not isinstance(texts, Iterable):
+        raise EdgewrightError(f"{name} must be a list of texts, not {type(texts).__name__}")
+    return [str(check_text(text)) for text in ([texts] if isinstance(texts, str) else texts)]
 
 
 class Tokenizer:

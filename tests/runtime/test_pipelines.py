@@ -129,6 +129,13 @@ def test_top_k_given_to_pipeline_nests_as_in_transformers(saved):
     oracle.assert_same(pipeline(model=checkpoint.bundle(), top_k=None)("a b"), theirs("a b"))
 
 
+def test_return_all_scores_keeps_the_models_order(saved):
+    pipe = pipeline(model=saved("bert").bundle())
+    by_label = [sorted(row, key=lambda entry: entry["label"]) for row in pipe(TEXTS, top_k=None)]
+    assert pipe(TEXTS, return_all_scores=True) == by_label
+    assert pipe(TEXTS[0], return_all_scores=True) == by_label[:1]
+
+
 def test_a_calls_length_overrules_the_pipelines(saved):
     pipe = pipeline(model=saved("llama").bundle(), **READABLE)
     assert pipe("a", max_length=4) == pipe("a", max_new_tokens=2) != pipe("a")

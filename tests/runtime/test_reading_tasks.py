@@ -177,6 +177,23 @@ def test_zero_shot_matches_transformers(saved, name, arguments):
         oracle.assert_same(ours(inputs, candidates, **arguments), theirs(inputs, candidates, **arguments))
 
 
+@pytest.mark.parametrize(
+    ("task", "head", "config", "name", "texts"),
+    [
+        ("ner", "ForTokenClassification", {"id2label": BIO}, "ignore_labels", ["O", "B-LOC"]),
+        ("fill-mask", "ForMaskedLM", {}, "targets", ["a", "b"]),
+        ("zero-shot-classification", "ForSequenceClassification", {"id2label": NLI}, "candidate_labels", ["a", "b"]),
+        ("text-ranking", "ForSequenceClassification", {"num_labels": 1}, "texts", ["a", "b"]),
+    ],
+)
+def test_a_list_of_texts_may_be_any_collection(saved, task, head, config, name, texts):
+    pipe, text = pipeline(task, saved("bert", head, **config).bundle(task=task)), TEXT + " [MASK]"
+    assert pipe(text, **{name: np.array(texts)}) == pipe(text, **{name: iter(texts)}) == pipe(text, **{name: texts})
+    assert pipe(text, **{name: texts[1]}) == pipe(text, **{name: texts[1:]})
+    with pytest.raises(EdgewrightError, match=name):
+        pipe(text, **{name: 5})
+
+
 def test_a_classifier_that_is_not_for_entailment_is_refused(saved):
     with pytest.raises(EdgewrightError, match="do not suit"):
         pipeline("zero-shot-classification", saved("bert", id2label={0: "sad", 1: "glad"}).folder)

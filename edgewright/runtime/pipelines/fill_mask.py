@@ -8,7 +8,7 @@ import numpy as np
 from edgewright.errors import EdgewrightError, check_count
 from edgewright.runtime.generation.sampling import top
 from edgewright.runtime.pipelines.reading import ReadingPipeline
-from edgewright.runtime.tokenizer import check_text
+from edgewright.runtime.tokenizer import check_text, check_texts
 from edgewright.runtime.windows import Window, best_views, encode
 from edgewright.scores import ACTIVATIONS
 
@@ -23,7 +23,7 @@ class FillMask(ReadingPipeline):
         self, inputs: list[Any], top_k: int = 5, targets: str | Sequence[str] | None = None, truncation: bool = False
     ) -> list[Any]:
         check_count("top_k", top_k)
-        allowed = None if targets is None else self._target_ids([targets] if isinstance(targets, str) else targets)
+        allowed = None if targets is None else self._target_ids(check_texts("targets", targets))
         groups = (inputs[start : start + _TEXTS_AT_ONCE] for start in range(0, len(inputs), _TEXTS_AT_ONCE))
         return [result for texts in groups for result in self._filled(texts, top_k, allowed, truncation)]
 
@@ -74,7 +74,7 @@ class FillMask(ReadingPipeline):
     def _target_ids(self, targets: Sequence[str]) -> np.ndarray:
         ids: list[int] = []
         for target in targets:
-            exact = self.tokenizer.backend.token_to_id(check_text(target))
+            exact = self.tokenizer.backend.token_to_id(target)
             tokens = self.tokenizer.encode(target, add_special_tokens=False) if exact is None else [exact]
             if len(tokens) != 1 or tokens[0] == self.tokenizer.unk_token_id:
                 raise EdgewrightError(f"the target {target!r} is not one token of this model; a mask holds exactly one")

@@ -14,13 +14,14 @@ _BEST: Any = object()  # top_k left out: the best label, outside a list
 
 
 class TextClassification(ReadingPipeline):
-    arguments = frozenset({"top_k", "function_to_apply", "truncation", "max_length"})
+    arguments = frozenset({"top_k", "return_all_scores", "function_to_apply", "truncation", "max_length"})
     input_names = ("inputs", "text")
 
     def _run(
         self,
         inputs: list[Any],
         top_k: int | None = _BEST,
+        return_all_scores: bool = False,
         function_to_apply: str | None = None,
         truncation: bool = False,
         max_length: int | None = None,
@@ -34,6 +35,8 @@ class TextClassification(ReadingPipeline):
             self._pooled([_text(item) for item in inputs], self._cutting(truncation, max_length))
         )
         order = np.argsort(-scores, kind="stable")[:, : 1 if top_k is _BEST else top_k].tolist()
+        if return_all_scores and top_k is _BEST:  # every label, in the model's order
+            order, top_k = [range(scores.shape[1])] * len(scores), None
         ranked = [
             [{"label": self._head["labels"][index], "score": row[index]} for index in indices]
             for row, indices in zip(scores.tolist(), order, strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgewright.errors import EdgewrightError, check_count
 from edgewright.runtime.pipelines.reading import ReadingPipeline
-from edgewright.runtime.tokenizer import check_text
+from edgewright.runtime.tokenizer import check_text, check_texts
 from edgewright.runtime.windows import windows
 from edgewright.scores import ACTIVATIONS
 
@@ -29,8 +29,9 @@ class TextRanking(ReadingPipeline):
         truncation: bool = False,
         max_length: int | None = None,
     ) -> list[Any]:
-        if not isinstance(texts, list | tuple):
+        if texts is None:
             raise EdgewrightError("text-ranking takes a query and a list of texts")
+        texts = check_texts("texts", texts)
         if top_k is not None:
             check_count("top_k", top_k)
         cutting, rankings = self._cutting(truncation, max_length, overlap=self._limit // 8), []

@@ -9,7 +9,7 @@ import numpy as np
 from edgewright.errors import check_count, unknown
 from edgewright.runtime.pipelines.reading import ReadingPipeline
 from edgewright.runtime.sentences import is_cjk
-from edgewright.runtime.tokenizer import check_text
+from edgewright.runtime.tokenizer import check_text, check_texts
 from edgewright.runtime.windows import best_views, encode, merged
 from edgewright.scores import ACTIVATIONS
 
@@ -47,7 +47,7 @@ class TokenClassification(ReadingPipeline):
             raise unknown("aggregation_strategy", named, ["none", "simple", *WORD_SCORES])
         if stride is not None:
             check_count("stride", stride, 0)
-        ignored = ["O"] if ignore_labels is None else ignore_labels
+        ignored = ["O"] if ignore_labels is None else check_texts("ignore_labels", ignore_labels)
         cutting = self._cutting(truncation, overlap=self._limit // 4 if stride is None else stride)
         encodings = encode(self.tokenizer, [check_text(text) for text in inputs], offsets=True)
         cuts = [cutting(encoding) for encoding in encodings]

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgewright.errors import EdgewrightError
 from edgewright.runtime.pipelines.reading import ReadingPipeline
-from edgewright.runtime.tokenizer import check_text
+from edgewright.runtime.tokenizer import check_text, check_texts
 from edgewright.scores import ACTIVATIONS
 
 
@@ -27,11 +27,10 @@ class ZeroShotClassification(ReadingPipeline):
     ) -> list[Any]:
         if isinstance(candidate_labels, str):
             candidate_labels = [label.strip() for label in candidate_labels.split(",") if label.strip()]
-        if not isinstance(candidate_labels, list | tuple) or not candidate_labels:
+        if not (labels := check_texts("candidate_labels", candidate_labels)):
             raise EdgewrightError("zero-shot-classification needs candidate_labels: a list, or words between commas")
         if "{}" not in check_text(hypothesis_template):
             raise EdgewrightError("hypothesis_template needs {} where the label goes")
-        labels = [check_text(label) for label in candidate_labels]
         pairs = [(check_text(text), hypothesis_template.replace("{}", label)) for text in inputs for label in labels]
         logits = self._pooled(pairs, self._cutting(truncation)).reshape(len(inputs), len(labels), self._head["outputs"])
 
