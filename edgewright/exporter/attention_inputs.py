@@ -70,8 +70,8 @@ def attentions(
     for kind, ids in (("encoder", source), ("decoder", target)):
         if (stack := stacks[kind]) and len(token_array(ids, blueprint.manifest.vocabulary)) > stack.max_tokens:
             raise EdgewrightError(f"the text has {len(ids)} tokens and the {kind} holds {stack.max_tokens}; shorten it")
-    shown = " / ".join(filter(None, [text, subject.pair])) if isinstance(text, str) else tokenizer.decode(target)
-    reading = token_names(tokenizer, source, [text, subject.pair or ""] if isinstance(text, str) else [])
+    texts = [*filter(None, [text, subject.pair])] if isinstance(text, str) else [turn["content"] for turn in text]
+    reading = token_names(tokenizer, source, texts)
     writing = token_names(tokenizer, target + written[-1:])
     labels = {"encoder": (reading, reading), "decoder": (writing[: len(target)],) * 2, "cross": (writing[1:], reading)}
     rows = {"input_ids": source, "token_type_ids": types, "decoder_ids": target}
@@ -79,7 +79,7 @@ def attentions(
         maps = tapped(family, {name: np.array([row], np.int32) for name, row in rows.items()}, labels, layers, progress)
     finally:
         forget_reads()
-    return Attentions(checkpoint.name, shown, answer, source, target, **maps)
+    return Attentions(checkpoint.name, " / ".join(texts), answer, source, target, **maps)
 
 
 def _check(subject: Subject, kinds: list[str]) -> None:

@@ -121,8 +121,9 @@ function headView(map) {
 }
 
 function matrix(map, weight, tint) {
-  const cell = Math.max(13, Math.min(36, Math.floor(390 / Math.max(map.rows, map.columns))));
-  const [left, top, width, height] = [88, 72, cell * map.columns, cell * map.rows];
+  const longest = Math.max(map.rows, map.columns), named = longest <= 40;
+  const cell = Math.min(36, (named ? 390 : 480) / longest), font = Math.min(12, cell);
+  const [left, top, width, height] = [named ? 88 : 1, named ? 80 : 1, cell * map.columns, cell * map.rows];
   const short = (name) => ([...name].length > 11 ? `${[...name].slice(0, 10).join("")}…` : name);
   const usual = "Each row sums to 100%. Point at a cell to read it.", hint = el("p.hint", {}, usual);
   const canvas = heat(map, state.layer, weight, tint);
@@ -134,15 +135,15 @@ function matrix(map, weight, tint) {
     const value = map.hidden(state.layer, 0, i, j) ? "masked" : percent(weight(i, j));
     hint.textContent = `${map.queries[i]} → ${map.keys[j]}: ${value}`;
   };
-  const labels = el("svg", { width: left + width + 28, height: top + height },
-    map.queries.map((name, i) =>
-      el("text", { x: left - 6, y: top + (i + 0.5) * cell + 4, "text-anchor": "end" }, short(name))),
-    map.keys.map((name, j) => {
-      const upright = /^[\p{Script=Han}\p{P}]$/u.test(name), x = left + (j + 0.5) * cell;
-      const place = upright ? { "text-anchor": "middle", x, y: top - 6 }
-        : { transform: `translate(${x + 3} ${top - 5}) rotate(-60)` };
-      return el("text", place, short(name));
-    }));
+  const rowName = (name, i) =>
+    el("text", { x: left - 6, y: top + (i + 0.5) * cell + font / 3, "text-anchor": "end" }, short(name));
+  const columnName = (name, j) => {
+    const upright = /^[\p{Script=Han}\p{P}]$/u.test(name), x = left + (j + 0.5) * cell;
+    const turned = { transform: `translate(${x + font / 3} ${top - 5}) rotate(${cell < 22 ? -90 : -60})` };
+    return el("text", upright ? { "text-anchor": "middle", x, y: top - 6 } : turned, short(name));
+  };
+  const labels = el("svg", { width: left + width + 28, height: top + height, "font-size": font },
+    named && [map.queries.map(rowName), map.keys.map(columnName)]);
   return [el("div.matrix", { style: `width: ${left + width + 28}px` }, canvas, labels), hint];
 }
 
@@ -158,7 +159,7 @@ function gridView(map) {
       el("span"), range(map.heads).map((head) => el("span", {}, `Head ${head}`)),
       map.layers.map((name, layer) =>
         [el("span", {}, `Layer ${name}`), range(map.heads).map((head) => thumbnail(layer, head))])),
-    el("p.hint", {}, "In each square, a row is a token that reads and a column is one that is read. Click one to open it."));
+    el("p.hint", {}, "In each square, a row is a token that reads, and a column one that is read. Click to open it."));
 }
 
 function neuronView(map) {

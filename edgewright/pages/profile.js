@@ -19,7 +19,9 @@ const state = { chosen: 0, stage: "all" };
 /** A Map from each value of `key` to the operators that have it. */
 const grouped = (operators, key) => Map.groupBy(operators, (operator) => operator[key]);
 const time = (operators) => sum(operators.map((operator) => operator.ms));
-const times = (operators, key) => [...grouped(operators, key)].map(([name, some]) => [name, time(some)]);
+const times = (operators, key) => [...grouped(operators, key)]
+  .map(([name, some]) => [name, time(some)])
+  .sort((a, b) => place(a[0]) - place(b[0]));
 
 /** Parts side by side, as wide as their share of `whole`: each is [name, ms], or [name, any value, colour]. */
 function stack(kind, parts, whole) {
@@ -61,8 +63,8 @@ function tiles(one) {
     tile("Load", duration(one.load_ms), `first request ${duration(one.first_request_ms)}`));
 }
 
-function histogram(title, { samples, p50, p90, p99 }) {
-  const [width, height, count] = [330, 84, Math.max(24, Math.min(48, samples.length))];
+function histogram(title, { samples, p50, p90, p99 }, width) {
+  const [height, count] = [84, Math.round(width / (samples.length < 48 ? 14 : 7))];
   const least = samples.reduce((a, b) => Math.min(a, b)), most = Math.min(largest(samples), p99 + (p99 - least) / 2);
   const margin = 0.04 * (most - least) + 0.005 * p50, [low, high] = [Math.max(0, least - margin), most + margin];
   const x = (ms) => ((ms - low) / (high - low)) * width, bins = range(count).fill(0);
@@ -74,7 +76,7 @@ function histogram(title, { samples, p50, p90, p99 }) {
     return el("rect", { ...box, rx: 1, fill: BLUE, opacity: 0.85 }, el("title", {}, `${found} samples`));
   };
   return card([title, el("span.faint", {}, ` · ${figure(samples.length, 0)} samples`)],
-    el("svg", { viewBox: `0 0 ${width} ${height + 20}`, style: "max-height: 150px" }, bins.map(bar),
+    el("svg", { viewBox: `0 0 ${width} ${height + 20}` }, bins.map(bar),
       el("line", { x1: 0, x2: width, y1: height + 4, y2: height + 4 }),
       [p50, p90, p99].map((ms) => el("line.mark", { x1: x(ms), x2: x(ms), y1: 0, y2: height + 4 })),
       el("text", { y: height + 18 }, duration(low)),
@@ -83,7 +85,11 @@ function histogram(title, { samples, p50, p90, p99 }) {
 }
 
 function layers(operators) {
-  const rank = ([layer]) => ["backbone", "encoder", "decoder"].indexOf(layer.split(" ")[0]);
+  const rank = ([layer]) => {
+    const words = layer.split(" "), last = words.at(-1);
+    const within = { stem: -1, embedding: -1, head: 999 }[last] ?? (/^\d+$/.test(last) ? +last : 998);
+    return 1e4 * ["backbone", "encoder", "decoder"].indexOf(words[0]) + within;
+  };
   const groups = [...grouped(operators, "layer")].sort((a, b) => rank(a) - rank(b));
   const [width, height, left] = [520, 200, 58];
   const step = (width - left) / groups.length, peak = largest(groups.map(([, some]) => time(some)));
@@ -111,12 +117,12 @@ function layers(operators) {
 }
 
 function operatorCards(one) {
-  const stages = [...grouped(one.operators, "stage").keys()];
+  const stages = times(one.operators, "stage").map(([name]) => name);
   const stage = stages.includes(state.stage) ? state.stage : "all";
   const operators = one.operators.filter((operator) => stage === "all" || operator.stage === stage);
   const kinds = [...grouped(operators, "kind")].sort((a, b) => time(b[1]) - time(a[1])).map(([kind, some]) => [
     el("span", { title: [...new Set(some.flatMap((operator) => operator.types))].join(", ") }, kind),
-    times(some, "part").sort((a, b) => place(a[0]) - place(b[0])),
+    times(some, "part"),
     duration(time(some)),
     percent(time(some) / time(operators)),
   ]);
@@ -170,6 +176,7 @@ function show(changes) {
     counted(one.batch, "input") + (length ? ` of ${length}` : ""), counted(one.new_tokens, "new token"),
     `${one.precision} on ${one.device}`, counted(one.threads, "thread"),
   ];
+  const timed = Object.entries(DATA.latencies).filter(([name]) => one[name]);
   const cases = choices("Case", [...DATA.names.entries()], state.chosen, (chosen) => show({ chosen }));
   redraw(main,
     several && [comparison(), el("div", {}, cases)],
@@ -178,7 +185,7 @@ function show(changes) {
       stack("stack.wide", stages, one.request.mean), legend(stages, one.request.mean)),
     one.operators.length > 0 && operatorCards(one),
     el("div.cards", {},
-      Object.entries(DATA.latencies).map(([name, title]) => one[name] && histogram(title, one[name]))),
+      timed.map(([name, title]) => histogram(title, one[name], Math.max(330, main.clientWidth / timed.length - 46)))),
     one.decoding && limit(one.decoding),
     figures);
 }

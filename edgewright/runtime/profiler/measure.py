@@ -74,7 +74,7 @@ def measure(
     for index, (name, (requests, profiled, nodes)) in enumerate(zip(tables.names(cases), records, strict=True)):
         events += trace.events(2 * index + 1, name, requests)
         events += trace.events(2 * index + 2, f"{name}, operator profiler on", profiled, nodes) if profiled else ()
-    return Profile(task, _load(plan, arguments), _machine(), cases, budget.checks(cases, plan.budget), events)
+    return Profile(task, _load(plan, arguments, bool(cases[0].token)), _machine(), cases, budget.checks(cases, plan.budget), events)
 
 
 def _take_turns(trials: list[Trial], plan: Plan, progress: Callable[[int, int], None]) -> None:
@@ -96,8 +96,10 @@ def _take_turns(trials: list[Trial], plan: Plan, progress: Callable[[int, int], 
         progress(min(100, int(100 * done)), 100)
 
 
-def _load(plan: Plan, arguments: Mapping[str, Any]) -> str:
+def _load(plan: Plan, arguments: Mapping[str, Any], decodes: bool) -> str:
     words = f"your own inputs ({len(plan.rows)})" if plan.rows else "generated inputs"
+    if decodes and not plan.rows and "speculate" not in arguments:
+        words += ", drafts off"
     return ", ".join([words, *(f"{name}={value!r:.40}" for name, value in arguments.items())])
 
 
