@@ -80,8 +80,8 @@ def tapped(
             source = stack(TappedTokens(graph.input(name, np.int32), feeds[name].size, kind, taps, source))
 
     depth = max(map(len, taps.values()))
-    if layers is not None and not (layers and set(layers) <= set(range(depth))):
-        raise EdgewrightError(f"this model has layers 0 to {depth - 1}, not {list(layers)}; choose among those")
+    if layers is not None and not (isinstance(layers, Collection) and layers and set(layers) <= set(range(depth))):
+        raise EdgewrightError(f"this model has layers 0 to {depth - 1}, not {layers!r}; give a list of some")
     chosen = {
         kind: kept
         for kind, found in taps.items()

@@ -48,7 +48,7 @@ class Load(ABC):
         if given.get("max_length") or given.get("json_schema"):
             return {"speculate": False, **given}
         usual = min(self._new_tokens(), self._bundle.manifest.max_tokens["decoder"] // 4)
-        count = given.get("max_new_tokens") or given.get("min_new_tokens") or usual
+        count = given.get("max_new_tokens", given.get("min_new_tokens") or usual)
         return {"speculate": False, "min_new_tokens": count, "max_new_tokens": count, **given}
 
     def cut_short(self, row: Row, tokens: int) -> Row:

@@ -43,6 +43,8 @@ class Trial:
 
     def profile_operators(self, folder: Path) -> None:
         """On the request of median length. Every step of decoding is much like the next, so a few will do."""
+        if self._bundle.manifest.device != "cpu":
+            return  # there ONNX Runtime would time only the launch of each kernel
         middle = sorted(range(len(self._sent)), key=lambda at: self._sent[at][0])[len(self._sent) // 2]
         rows, timed = self._sent[middle][1], self.requests[middle]
         if self._bundle.manifest.cache:
@@ -62,7 +64,7 @@ class Trial:
         return Case(
             model=self._name,
             precision=manifest.precision,
-            device=manifest.device,
+            device=self._bundle.runs_on,
             model_bytes=manifest.model_bytes,
             **self._setting._asdict(),
             input_tokens=read / inputs if unit == "tokens" else None,
