@@ -77,6 +77,12 @@ def test_an_input_of_ones_own_is_drafted_for_but_read_anew_when_it_repeats(saved
     assert Counter(event["name"] for event in report.events)["prefill"] == 3 * math.ceil(case.input_tokens / 256)
 
 
+def test_as_many_requests_as_inputs_measure_each_once(saved):
+    inputs = ["a " * words for words in (1, 2, 4, 8, 16)]
+    (case,) = profile(saved("bert").bundle(), inputs=inputs, requests=5, operators=False).cases
+    assert case.input_tokens == 31 / 5 + 2
+
+
 def test_generated_inputs_differ_and_have_the_length_asked_for(saved):
     bundle = Bundle.open(saved("llama").bundle())
     plan = Plan.of((1, 1, 200), None, False, 1, None, False, None)

@@ -21,12 +21,17 @@ class Load(ABC):
         """`arguments` are the user's own for the pipeline."""
         self._bundle, self._task, self._plan, self._given = bundle, task, plan, arguments
         self._length, self._random = length or 0, random.Random(0)
-        self._rows = self._shuffled([self._own(row) for row in plan.rows]) if plan.rows else self._generated()
+        self.restart()
 
     @classmethod
     def usual_length(cls, task: str, bundles: Sequence[Bundle]) -> int | None:
         """Of a typical input for the task, which every one of the models has room for."""
         return None
+
+    def restart(self) -> None:
+        """From here, each of the user's rows comes once before any comes again."""
+        rows = self._plan.rows
+        self._rows = self._shuffled([self._own(row) for row in rows]) if rows else self._generated()
 
     def take(self, count: int) -> list[Row]:
         return list(itertools.islice(self._rows, count))

@@ -74,7 +74,9 @@ def measure(
     for index, (name, (requests, profiled, nodes)) in enumerate(zip(tables.names(cases), records, strict=True)):
         events += trace.events(2 * index + 1, name, requests)
         events += trace.events(2 * index + 2, f"{name}, operator profiler on", profiled, nodes) if profiled else ()
-    return Profile(task, _load(plan, arguments, bool(cases[0].token)), _machine(), cases, budget.checks(cases, plan.budget), events)
+    return Profile(
+        task, _load(plan, arguments, bool(cases[0].token)), _machine(), cases, budget.checks(cases, plan.budget), events
+    )
 
 
 def _take_turns(trials: list[Trial], plan: Plan, progress: Callable[[int, int], None]) -> None:

@@ -35,9 +35,9 @@ _PARTS = {
     "PlacedAttention": "attention",  # of either kind
     "CrossAttention|cross-attention|encoder_attn|EncDec": "cross-attention",
     "(?i:attention|attn)": "self-attention",
-    r"(?i:mlp|ffn)|/fc\d|intermediate|/output/|DenseRelu": "feed-forward",
-    "(?i:embed)|/pixels/": "embedding",
-    "head|classifier|pooler": "head",
+    r"(?i:mlp|ffn)|/fc\d|intermediate|/output/|activation_fn": "feed-forward",
+    "head|classifier|pooler|predictions|embed_out": "head",
+    "(?i:embed)|/pixels/|/w[tp]e/": "embedding",
     "": "other",
 }
 

@@ -34,6 +34,7 @@ class Trial:
     def warm_up(self, opener: Opener, plan: Plan) -> None:
         self._load_seconds = self._worker.call(Bench.open, opener, plan.raw, bool(plan.rows))
         (self._first,) = self._worker.call(Bench.run, [self._load.take(self._setting.batch)])
+        self._load.restart()
 
     def run(self, count: int) -> None:
         requests = [self._load.take(self._setting.batch) for _ in range(count)]
