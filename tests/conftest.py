@@ -10,7 +10,7 @@ import torch
 from hypothesis import settings
 
 import edgewright
-from tests import tiny
+from tests import environments, tiny
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -71,3 +71,16 @@ def edited(saved, tmp_path):
 @pytest.fixture(scope="session")
 def decoder(saved):
     return edgewright.load(saved("llama").bundle())
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    environments.pip("wheel", "-q", "--no-deps", "-w", folder, environments.copy_source(folder / "source"))
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="session")
+def running(wheel, tmp_path_factory):
+    """The command, where only the runtime is installed."""
+    return environments.environment(tmp_path_factory.mktemp("cpu"), f"{wheel}[cpu]")

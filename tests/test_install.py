@@ -2,13 +2,12 @@
 
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
+from tests.environments import copy_source, environment
+
 pytestmark = pytest.mark.slow
-ROOT = Path(__file__).parents[1]
 JOBS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": (["What is the capital of France?"], "Paris"),
     "openai-community/gpt2": (["one, two, three, four,", "--temperature", "0"], "five"),
@@ -20,37 +19,8 @@ JOBS = {
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    shutil.copytree(ROOT / "edgewright", folder / "source/edgewright")
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, folder / "source")
-    subprocess.run(
-        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, folder / "source"], check=True
-    )
-    return next(folder.glob("*.whl"))
-
-
-def environment(folder, *requirements):
-    """A function that runs `edgewright` in a new environment, away from the checkout."""
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    subprocess.run(
-        [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "-q", *requirements], check=True
-    )
-    assert any(folder.glob("lib/*/site-packages/torch")) == any("optimum]" in name for name in requirements)
-    return lambda *arguments: subprocess.run(
-        [folder / "bin/edgewright", *arguments], cwd=folder, capture_output=True, text=True
-    )
-
-
-@pytest.fixture(scope="module")
 def exporting(wheel, tmp_path_factory):
     return environment(tmp_path_factory.mktemp("export"), f"{wheel}[cpu,export]")
-
-
-@pytest.fixture(scope="module")
-def running(wheel, tmp_path_factory):
-    return environment(tmp_path_factory.mktemp("cpu"), f"{wheel}[cpu]")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
@@ -72,3 +42,12 @@ def test_transformers_4_builds_the_same_tokenizer(wheel, tmp_path):
     older = environment(tmp_path / "older", f"{wheel}[cpu,export]", "transformers==4.57.*")
     model = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     assert older("run", model, "I LOVE you", "--precision", "fp32").stdout == "POSITIVE\t0.99987\n"
+
+
+def test_a_git_url_installs_and_the_runtime_alone_is_small(saved, tmp_path):
+    source, author = copy_source(tmp_path / "source"), ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Source"]):
+        subprocess.run(["git", *command], cwd=source, check=True)
+    run = environment(tmp_path / "cpu", f"edgewright[cpu] @ git+{source.as_uri()}")
+    assert "LABEL_" in run("run", saved("bert").bundle("int8"), "a").stdout
+    assert sum(file.lstat().st_size for file in (tmp_path / "cpu").rglob("*")) <= 250e6

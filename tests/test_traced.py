@@ -19,8 +19,8 @@ from edgewright.exporter.families import open_family
 from edgewright.runtime.encoder import Encoder
 from edgewright.runtime.windows import Window
 from tests import oracle, tiny
+from tests.environments import environment
 from tests.exporter.test_families import HEADS, TEXTS
-from tests.test_install import environment, running, wheel  # noqa: F401
 
 slow = pytest.mark.slow
 _SMALL = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_hidden_layers": 2}
@@ -76,7 +76,7 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def tracing(wheel, home):  # noqa: F811
+def tracing(wheel, home):
     return environment(home, f"{wheel}[cpu,export,optimum]", "torch==2.13.0")
 
 
@@ -209,7 +209,7 @@ def test_code_in_a_checkpoint_is_never_run(edited, traced, tmp_path):
         ("EleutherAI/pythia-70m", "int8", ["one, two, three, four,", "--max-new-tokens", "2"], "five"),
     ],
 )
-def test_a_real_model_runs_with_the_runtime_alone(tracing, running, tmp_path, model, precision, arguments, expected):  # noqa: F811
+def test_a_real_model_runs_with_the_runtime_alone(tracing, running, tmp_path, model, precision, arguments, expected):
     done = tracing("export", model, "-o", tmp_path / "bundle", "--precision", precision)
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
     assert expected in running("run", tmp_path / "bundle", *arguments).stdout

@@ -51,7 +51,7 @@ class Blueprint:
 
 
 def read_blueprint(checkpoint: Checkpoint, task: str | None, precision: str, device: str) -> Blueprint:
-    family, head = open_family(checkpoint, task)
+    family, head = open_family(checkpoint, task, device)
     words = checkpoint.tokenizer_source
     # sentence-transformers' settings, which only its embeddings follow
     sentence = Config(checkpoint.json("sentence_bert_config.json") if head == "sentence-embedding" else {})

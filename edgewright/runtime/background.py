@@ -24,12 +24,14 @@ def side_by_side(jobs: Sequence[Iterator[object]]) -> None:
             if options.terminate:
                 return
 
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        try:
-            for done in as_completed([pool.submit(contextvars.copy_context().run, run, job) for job in jobs]):
-                done.result()
-        finally:
-            options.terminate = True
+    pool = ThreadPoolExecutor(len(jobs))
+    try:
+        for done in as_completed([pool.submit(contextvars.copy_context().run, run, job) for job in jobs]):
+            done.result()
+        pool.shutdown()
+    finally:
+        options.terminate = True
+        pool.shutdown(wait=False)  # a job that cannot stop at once, such as tokenizing, ends on its own
 
 
 def interruptibly(work: Callable[[], T], long: bool) -> T:

@@ -1,15 +1,18 @@
 """Cuts text that is longer than a model can read into windows that it can."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from edgewright.errors import EdgewrightError
+from edgewright.runtime.background import interruptibly
 from edgewright.runtime.spans import stage
 from edgewright.runtime.tokenizer import Tokenizer, check_text
 
 Text = str | tuple[str, str]
+_LONG_TEXT = 200_000  # characters; more would keep Ctrl-C waiting
 
 
 class Window(NamedTuple):
@@ -66,9 +69,11 @@ class Cutting(NamedTuple):
 def encode(tokenizer: Tokenizer, texts: Sequence[Text], offsets: bool = False) -> list[Any]:
     """The encoding of each text or pair. Without `offsets` it is quicker."""
     inputs, backend = [_checked(text) for text in texts], tokenizer.backend
-    if len(inputs) == 1:
+    characters = sum(len(text) if isinstance(text, str) else sum(map(len, text)) for text in inputs)
+    if len(inputs) == 1 and characters < _LONG_TEXT:
         return [backend.encode(*inputs) if isinstance(inputs[0], str) else backend.encode(*inputs[0])]
-    return backend.encode_batch(inputs) if offsets else backend.encode_batch_fast(inputs)
+    work = partial(backend.encode_batch if offsets else backend.encode_batch_fast, inputs)
+    return interruptibly(work, characters >= _LONG_TEXT)
 
 
 def windows(tokenizer: Tokenizer, texts: Sequence[Text], cutting: Cutting) -> list[list[Window]]:
