@@ -29,7 +29,7 @@ def main():
     inputs = Inputs(options.data)
     for name, work, ours in (
         ("continue prose", Continue(DECODER, inputs), "Edgewright, no drafts"),
-        ("many texts", works.Encode(ENCODER, inputs, "sentence-embedding", 60), "Edgewright"),
+        ("many texts", works.Encode(ENCODER, inputs, "sentence-embedding", 320), "Edgewright"),
         ("one text", works.EncodeOne(ENCODER, inputs, "sentence-embedding", 40), "Edgewright"),
     ):
         for precision in ("int8", "fp32"):

@@ -52,7 +52,7 @@ class Probes:
             raise cannot_trace(f"it does not run on texts of other lengths ({error})") from error
         for probe, actual in zip(self._probes, sweep.results(), strict=True):
             expected = as_rows([probe.expected])
-            limit = TOLERANCE * np.abs(expected).max()
+            limit = TOLERANCE * np.abs(expected).max(initial=0.1)  # a lone score may lie near zero
             if actual.shape != expected.shape or not np.abs(actual - expected).max() <= limit:
                 raise cannot_trace(f"it differs from transformers on {probe.description}")
 
