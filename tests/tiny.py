@@ -168,6 +168,7 @@ def whisper_processor(model):
         task_to_id={task: ids[task] for task in ("translate", "transcribe")},
         forced_decoder_ids=[[1, None], [2, ids["transcribe"]]],
     )
+    model.proj_out.weight.data[VOCABULARY + 10 :] /= 2  # or it would write nothing but timestamps
     extractor = transformers.WhisperFeatureExtractor(feature_size=40, chunk_length=4)
     return transformers.WhisperProcessor(extractor, transformers.PreTrainedTokenizerFast(tokenizer_object=backend))
 

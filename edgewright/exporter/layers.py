@@ -50,6 +50,11 @@ class Linear:
     def __call__(self, x: Value) -> Value:
         return x.graph.product(x, self.weight, self.bias)
 
+    def unrounded(self, x: Value) -> Value:
+        """The same, with a matrix that stays float at every precision."""
+        product = x.op("MatMul", self.weight.transposed())
+        return product + self.bias if self.bias else product
+
 
 @dataclass
 class Norm:

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from edgewright.exporter.built_in import built_in
 from edgewright.exporter.calibration import Calibration
 from edgewright.exporter.check import Reference, measure_for, open_graphs
 from edgewright.exporter.half import peaks_of
+from edgewright.exporter.integer_convolutions import INT8_FIXED, Convolutions
 from edgewright.exporter.media_samples import file_of, media_probes, sampled_media
 from edgewright.exporter.rounder import Rounder
 from edgewright.exporter.samples import Sample, answered, continued, first_tokens, item_of, samples_of
@@ -50,6 +52,7 @@ class Quantization:
         self._trials = self._held_out = 0
         self._budget = budget_of(self._manifest.precision)
         self._peaks: dict[str, float] | None = None
+        self._convolutions: Convolutions | None = None
 
     def run(self, user_text: str | os.PathLike[str] | None) -> Plan:
         sites, rounds = self._blueprint.sites, self._manifest.precision != "fp16"
@@ -61,14 +64,19 @@ class Quantization:
             calibration.run(self._feeds(learning), fastest)
         if self._manifest.device == "cuda":
             self._peaks = peaks_of(self._blueprint, self._feeds(learning), self._progress)
+        elif self._manifest.media.get("kind") == "picture":
+            self._progress("Calibrating the convolutions", 0, 1)
+            self._convolutions = Convolutions(self._blueprint.graphs[0], self._feeds(learning))
+            fastest = dict.fromkeys(self._convolutions.parts, INT8_FIXED) | fastest
         reference = Reference(self._blueprint, self._feeds(checking), self._scratch, self._progress)
 
-        plan = calibration.opening_plan()
+        plan = fastest | calibration.opening_plan()
         share, opening_bytes = self._trial(plan, reference), self._bytes()
         if share > AIM and rounds:
             few = media_probes(learning) if self._manifest.media else _probes(learning, RANKING_TOKENS[self._budget])
             probes = self._feeds(few)
-            rungs = path(calibration.options(probes, plan, self._measure))
+            parts = self._convolutions.options(probes, self._measure) if self._convolutions else {}
+            rungs = path(parts | calibration.options(probes, plan, self._measure))
             plan = choose(rungs, share, lambda plan: self._trial(plan, reference), self._measure.power)
         elif share < AIM / 2 and plan != fastest:  # room to spare
             plan = fastest if self._trial(fastest, reference) <= AIM else plan
@@ -102,7 +110,8 @@ class Quantization:
         return self._share
 
     def _write(self, plan: Plan) -> None:
-        write_graphs(self._blueprint, self._folder, self._rounder.matrices(plan), self._peaks)
+        graphs = [self._convolutions.graph(plan)] if self._convolutions else self._blueprint.graphs
+        write_graphs(replace(self._blueprint, graphs=graphs), self._folder, self._rounder.matrices(plan), self._peaks)
         self._written = plan
 
     def _samples(

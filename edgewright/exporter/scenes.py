@@ -1,5 +1,6 @@
 """Pictures to calibrate on, drawn from a seed: everyday things, before clutter that has a photograph's statistics."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ _WIDTH, _HEIGHT = 640, 480
 _SIDE = 400  # of the square in which a thing is drawn
 
 
+@functools.cache
 def scene(seed: int) -> Any:
     pillow, random = library("PIL.Image", "vision"), np.random.default_rng(seed)
     picture = _clutter(random)

@@ -7,18 +7,24 @@ import numpy as np
 from edgewright.quantize.fidelity import Figures, Measure
 from edgewright.scores import read_detections
 
+_BOX_WEIGHT = 100  # a box's logits bear a tenth of the error that a label's do
+
 
 class Detections(Measure):
-    """Most queries find nothing, so each counts by the probability that it holds an object."""
+    """Most queries find nothing, so each counts by the probability that it holds an object.
+
+    Which query reports an object means nothing, so each is compared with its nearest on the other side.
+    """
 
     budgets: ClassVar = {"int8": {"drift": 0.05, "iou": 0.95}, "int4": {"drift": 0.15, "iou": 0.9}}
     power = 0.5
 
     def compare(self, exact: np.ndarray, actual: np.ndarray) -> np.ndarray:
-        """For each query: the probability that moves, the overlap of its boxes, and how much it counts."""
+        """For each query of either side and its match: the probability moved, the boxes' overlap, and its weight."""
         (first, first_boxes), (second, second_boxes) = read_detections(exact), read_detections(actual)
-        counts = 1 + 1e-6 - np.minimum(first[:, -1], second[:, -1])
-        return np.column_stack([np.abs(first - second).sum(axis=1) / 2, overlap(first_boxes, second_boxes), counts])
+        moved = np.abs(first[:, None] - second).sum(axis=-1) / 2
+        pairs = np.stack([moved, overlap(first_boxes[:, None], second_boxes)], axis=-1)
+        return np.concatenate([_matched(pairs, first), _matched(pairs.swapaxes(0, 1), second)])
 
     def figures(self, compared: np.ndarray) -> Figures:
         moved, overlaps, counts = compared.T
@@ -30,7 +36,13 @@ class Detections(Measure):
         return float(share) if np.isfinite(share) else np.inf
 
     def squared_error(self, exact: np.ndarray, actual: np.ndarray) -> float:
-        return float(np.square(exact - actual).mean())
+        errors = np.square(exact - actual)
+        return float(errors[:, :-4].mean() + _BOX_WEIGHT * errors[:, -4:].mean())
+
+
+def _matched(pairs: np.ndarray, odds: np.ndarray) -> np.ndarray:
+    nearest = (pairs[..., 0] - pairs[..., 1]).argmin(axis=1)
+    return np.column_stack([pairs[np.arange(len(pairs)), nearest], 1 + 1e-6 - odds[:, -1]])
 
 
 def overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -199,4 +199,5 @@ def test_every_family_exports_at_the_default_precision(saved, name, head):
     fidelity = manifest(saved(name, head).bundle("int8")).fidelity
     assert fidelity["budget"]
     for figure, limit in fidelity["budget"].items():
-        assert fidelity["figures"][figure] >= limit if figure == "iou" else fidelity["figures"][figure] <= limit
+        least, most = (limit, 1) if figure == "iou" else (0, limit)
+        assert least < fidelity["figures"][figure] < most

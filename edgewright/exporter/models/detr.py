@@ -49,8 +49,10 @@ class Detr(Family):
         with graph.scope("head"):
             first, second, last = (self.weights / f"bbox_predictor.layers.{index}" for index in range(3))
             relu = ACTIVATIONS["relu"]
-            box = chain(self.square(first), relu, self.square(second), relu, Linear.read(last, width, 4))
-            labels = self.labeller("class_labels_classifier", len(self.config.labels) + 1)
+            # The heads take no time, and their rounding would move every box.
+            inner = chain(self.square(first).unrounded, relu, self.square(second).unrounded, relu)
+            box = chain(inner, Linear.read(last, width, 4).unrounded)
+            labels = self.labeller("class_labels_classifier", len(self.config.labels) + 1).unrounded
             return labels(found).op("Concat", box(found), axis=-1)
 
     def stack(self, side: str, x: Value, places: Value, source: tuple[Value, Value] | None = None) -> Value:

@@ -53,7 +53,7 @@ class ResNet:
 
     def __call__(self, x: Value) -> Value:
         with x.graph.scope("stem"):
-            x = self._stem(x).op("Relu").op("MaxPool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+            x = self._stem(x).op("MaxPool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4).op("Relu")
         for stage, blocks in enumerate(self._stages):
             for index, block in enumerate(blocks):
                 with x.graph.scope(f"stage {stage}/block {index}"):

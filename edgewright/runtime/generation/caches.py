@@ -17,7 +17,8 @@ class Caches:
     @contextmanager
     def lent(self, session: Session, slots: int, beams: int, keep: bool) -> Iterator[Cache]:
         """A cache that no other call has. After an error it is doubtful, and is never used again."""
-        keep = keep and slots == 1 and (beams == 1 or session.replays)
+        costly = session.replays or bool(self._manifest.media)  # to capture, or to page in for a window of sound
+        keep = keep and slots == 1 and (beams == 1 or costly)
         fitting = (cache for cache in reversed(self._idle.copy()) if keep and cache.beams == beams)
         cache = next(filter(self._claim, fitting), None) or Cache(
             session, self._manifest, slots, beams, replayed=keep and session.replays

@@ -62,6 +62,8 @@ def _step(cache: Cache, active: list[Search]) -> None:
     """One pass of the decoder: a token for every row, or a token and its drafts for a lone one."""
     rows = [tokens for search in active for tokens in search.rows]
     for row, tokens in enumerate(rows):
+        if row % cache.beams and len(tokens) - len(cache.tokens[row]) > 1 and tokens == rows[row - 1]:
+            cache.copy(row - 1, row)  # a search has lengthened the prompt of all its beams
         _catch_up(cache, row, tokens)
     draft = active[0].draft(cache.draft_cost)[: cache.room(len(rows[0]))] if len(rows) == 1 else []
     chunks = [tokens[len(cached) :] + draft for tokens, cached in zip(rows, cache.tokens, strict=False)]

@@ -69,7 +69,7 @@ def _from_file(file: File, rate: int) -> Iterator[np.ndarray]:
                 content, "r", options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore"
             ) as container:
                 if not container.streams.audio or not container.streams.audio[0].codec_context:
-                    raise EdgewrightError(f"{name} holds no sound; give a file such as WAV, FLAC, MP3 or M4A")
+                    raise EdgewrightError(f"{name} holds no sound, or is cut short; give a whole file with sound")
                 yield from _resampled(_frames(container, name, av), rate, name)
         except (av.FFmpegError, OSError) as error:
             raise EdgewrightError(

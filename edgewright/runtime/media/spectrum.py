@@ -10,7 +10,8 @@ from edgewright.runtime.spans import stage
 _FLOOR = -10.0  # in bels, like all levels here
 _RANGE = 8.0  # below the loudest value, that the encoder sees
 _BANDS, _FRAMES = 8, 10  # the cells in which levels are compared
-_RISE = 0.6  # above a band's background; steady noise stays under it
+_REACH = 6  # cells, on each side
+_RISE = 0.6  # above the lowest on both sides; steady noise stays under it
 _AUDIBLE = -7.5  # the rounding of 16-bit samples lies below
 
 
@@ -41,13 +42,18 @@ class Spectrum:
         return (np.maximum(whole, levels.max() - _RANGE) + 4) / 4
 
     def stirs(self, levels: np.ndarray, samples: int) -> np.ndarray:
-        """The times, in seconds, at which some band rises above its background. Silence, hiss and hum have none."""
+        """The times, in seconds, at which some band has risen and will fall again, as in a syllable.
+
+        Silence, hiss and hum have none, even where they start, stop or slowly swell.
+        """
         steps = samples // self.hop // _FRAMES
         if not steps:
             return np.empty(0)
-        cells = levels[:, : steps * _FRAMES].reshape(len(levels), steps, _FRAMES).mean(axis=2)
-        bands = np.stack([band.mean(axis=0) for band in np.array_split(cells, _BANDS)])
-        background = np.quantile(bands, 0.2, axis=1, keepdims=True)
+        frames = np.stack([band.mean(axis=0) for band in np.array_split(levels[:, : steps * _FRAMES], _BANDS)])
+        bands = np.median(frames.reshape(_BANDS, steps, _FRAMES), axis=2)  # which a click does not move
+        padded = np.pad(bands, [(0, 0), (_REACH, _REACH)], "reflect")
+        lows = np.lib.stride_tricks.sliding_window_view(padded, _REACH + 1, axis=1).min(axis=2)
+        background = np.maximum(lows[:, :steps], lows[:, _REACH:])
         rises = bands > np.maximum(background + _RISE, max(_AUDIBLE, bands.max() - _RANGE / 2))
         return (np.flatnonzero(rises.any(axis=0)) + 0.5) * (_FRAMES * self.hop / self.rate)
 

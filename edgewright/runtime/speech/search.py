@@ -11,6 +11,8 @@ from edgewright.runtime.generation.rules import Rules
 from edgewright.runtime.generation.search import Search
 from edgewright.scores import log_softmax
 
+_NO_SPEECH = 0.6
+_CONFIDENT = -0.5  # in log probability a token
 _SURE = np.log(0.9)  # of another language, before a recording leaves the one that it began in
 
 
@@ -74,28 +76,43 @@ class SpeechSearch(Search):
     rules: SpeechRules
     language: str | None = None
     no_speech: float | None = None  # the probability
+    _log_odds = 0.0  # of the new tokens, where `silent` will need it
+
+    @property
+    def silent(self) -> bool:
+        """Whether the text is made up: the model expected none, and then was unsure of what it wrote."""
+        return self.no_speech is None or (self.no_speech > _NO_SPEECH and self._confidence() < _CONFIDENT)
+
+    def _confidence(self) -> float:
+        return self._log_odds / len(self.results()[0])
 
     def take(self, best: int) -> bool:
         return self.no_speech is not None and not self.rules.request.timestamps and super().take(best)
 
     def advance(self, logits: np.ndarray) -> Sequence[int]:
-        if self.no_speech is not None:
-            return super().advance(logits)
+        if self.no_speech is None and self._open(logits[0]):
+            return range(len(self.rows))
+        parents = super().advance(logits)
+        if (self.no_speech or 0) > _NO_SPEECH and len(self.rows) == 1:
+            self._log_odds += log_softmax(logits[0])[self.rows[0][-1]]
+        return parents
+
+    def _open(self, scores: np.ndarray) -> bool:
+        """Complete the prompt. Returns whether anything was missing."""
         request, marks = self.rules.request, self.rules.marks
-        self.no_speech = float(np.exp(log_softmax(logits[0])[marks["no_speech"]]))
+        self.no_speech = float(np.exp(log_softmax(scores)[marks["no_speech"]]))
         opening = []
         if languages := marks["languages"]:
-            odds = dict(zip(languages, log_softmax(logits[0, list(languages.values())]), strict=True))
+            odds = dict(zip(languages, log_softmax(scores[list(languages.values())]), strict=True))
             best = max(odds, key=odds.__getitem__)
             self.language = request.language or (best if odds[best] > _SURE else request.usual_language or best)
             opening = [languages[self.language], marks["tasks"][request.task]]
         opening += [] if request.timestamps else [marks["no_timestamps"]]
-        if not opening:
-            return super().advance(logits)
         for tokens in self.rows:
             tokens += opening
-        return range(len(self.rows))
+        return bool(opening)
 
 
 class SpeechBeamSearch(SpeechSearch, BeamSearch):
-    pass
+    def _confidence(self) -> float:
+        return max((score for score, _ in self._finished), default=-np.inf)

@@ -15,11 +15,10 @@ from edgewright.runtime.speech.windows import Stretch, quietest, stretches
 
 WINDOWS_AT_ONCE = 4  # they share each pass of the decoder
 
-_NO_SPEECH = 0.6  # the probability above which a window's text is taken to be made up
 _LOOPING = 2.4  # how far text must compress to be a loop, once it has also failed to end
 _TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)  # to get out of one
 _LEAD = 0.5  # seconds kept before the first sound, and searched for a pause on each side of a timestamp
-_LEAST_STIRS = 10  # after the last timestamp, to be worth hearing again
+_LEAST_STIRS = {True: 2, False: 10}  # after the last segment, to be heard again; by whether another was begun
 
 
 class Segment(NamedTuple):
@@ -51,8 +50,8 @@ class Transcriber:
         for index, blocks in enumerate(recordings):
             for stretch in stretches(blocks, length, self._spectrum.rate):
                 batch += self._window(index, stretch)
-                # A long recording's other windows wait for the language of its first.
-                if len(batch) == WINDOWS_AT_ONCE or not (stretch.whole or index in self._languages):
+                sets_language = not (stretch.whole or self._request.language or index in self._languages)
+                if len(batch) == WINDOWS_AT_ONCE or sets_language:  # for the recording's other windows
                     yield from self._hear(batch)
                     batch = []
         yield from self._hear(batch)
@@ -71,16 +70,19 @@ class Transcriber:
             levels, stirs = levels[:, frames:], stirs - skipped / spectrum.rate
         return [_Window(recording, stretch, spectrum.features(levels), stirs)]
 
-    def _hear(self, windows: list[_Window]) -> Iterator[tuple[int, Segment]]:
+    def _hear(self, windows: list[_Window]) -> list[tuple[int, Segment]]:
+        """The segments of `windows`, in order. What the model did not get to is heard again, as a batch of its own."""
+        if not windows:
+            return []
         searches = self._model.listen([(w.features, self._request_for(w)) for w in windows], self._arguments)
+        found, rests = list[tuple[int, Segment]](), list[_Window]()
         for window, search in zip(windows, searches, strict=True):
-            if search.no_speech is None or search.no_speech > _NO_SPEECH:
-                continue
-            self._languages.setdefault(window.recording, search.language)
-            segments, rest = self._read(window, self._completed(window, search))
-            yield from ((window.recording, segment) for segment in segments if segment.text.strip())
-            if rest:
-                yield from self._hear(self._window(window.recording, rest))
+            if not search.silent:
+                self._languages.setdefault(window.recording, search.language)
+                segments, rest = self._read(window, self._completed(window, search))
+                found += [(window.recording, segment) for segment in segments if segment.text.strip()]
+                rests += self._window(window.recording, rest) if rest else []
+        return sorted(found + self._hear(rests), key=lambda pair: (pair[0], pair[1].start))
 
     def _request_for(self, window: _Window) -> Request:
         timed = self._request.timestamps or not window.stretch.whole  # they show how far the model got
@@ -106,7 +108,7 @@ class Transcriber:
         seconds, zero = len(samples) / rate, search.rules.marks["no_timestamps"] + 1
         tick = self._spectrum.frames * self._spectrum.hop / rate / self._model.manifest.max_tokens["encoder"]
         spans: list[tuple[float, float, list[int]]] = []
-        start, words = 0.0, list[int]()
+        start, words, times = 0.0, list[int](), list[float]()
         for is_time, run in itertools.groupby(search.results()[0], lambda token: token >= zero):
             if not (is_time and search.rules.request.timestamps):
                 words += [token for token in run if token < search.rules.marks["end"]]
@@ -115,7 +117,8 @@ class Transcriber:
             spans += [(start, times[0], words)] if words else []
             start, words = times[-1], []
         reached, rest = spans[-1][1] if spans else 0, None
-        if reached > 2 * _LEAD and not self._limited and (window.stirs > reached + _LEAD).sum() >= _LEAST_STIRS:
+        unheard = (window.stirs > reached + _LEAD).sum() >= _LEAST_STIRS[len(times) > 1]
+        if unheard and reached > _LEAD and not self._limited:
             cut = quietest(samples, int((reached - _LEAD) * rate), int((reached + _LEAD) * rate), rate)
             rest = Stretch(offset + cut, samples[cut:])
         elif words:
