@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.peers import HOME, PEERS, Peer
-from benchmarks.speed import compare, report
+from benchmarks.speed import HEADING, compare, report
 from edgewright.quantize.detections import overlap
 from edgewright.runtime.media.sound import read_sound
 
@@ -133,9 +133,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-fidelity", action="store_true")
     options = parser.parse_args()
-    print(
-        "| Work | Runtime | Median (range) | Edgewright's speed against it | Fidelity | Peak MB |\n" + "|---" * 6 + "|"
-    )
+    print(HEADING)
     for name, work, runtimes in cases(options.data.resolve()):
         name = f"{name}, {work.model.partition('/')[2]}"
         if not options.only or any(word in name for word in options.only):

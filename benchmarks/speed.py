@@ -16,6 +16,9 @@ from benchmarks.chart import chart
 from benchmarks.inputs import Inputs
 from benchmarks.peers import HOME, Worker
 
+HEADING = (
+    "| Work | Runtime | Median (range) | Edgewright's speed against it | Fidelity | Peak MB |\n" + "|---" * 6 + "|"
+)
 SMALL, LARGER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 ENCODERS = {  # with the task, and the texts in a round
     "sentence-transformers/all-MiniLM-L6-v2": ("sentence-embedding", 850),
@@ -143,11 +146,7 @@ def main():
             report(name, results[name])
             options.json.write_text(json.dumps(results))
 
-    print(
-        "| Work | Runtime | Median (range) | Edgewright's speed against it | Against float | Peak MB |\n"
-        + "|---" * 6
-        + "|"
-    )
+    print(HEADING)
     for name, work, runtimes in cases(inputs):
         judged = type(work) in (works.Stream, works.Encode) or name == "one sentence"
         kept = [runtime for runtime in runtimes if runtime[0] not in options.without]

@@ -1,6 +1,8 @@
 """The cache of bundles that were exported on demand."""
 
 import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,6 +10,7 @@ from click.testing import CliRunner
 
 from edgewright import EdgewrightError, pipeline
 from edgewright.cli import commands
+from edgewright.exporter.staging import workspace
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +39,15 @@ def test_list_and_clear_touch_only_what_the_cache_made(saved, cache):
     assert len(json.loads(command("list", "--json"))) == 3 and loaded("a") == before
     command("clear")
     assert json.loads(command("list", "--json")) == [] and mine.exists()
+
+
+def test_clear_removes_a_killed_export_and_spares_a_running_one(saved, cache):
+    dying = "import os, sys, edgewright; edgewright.pipeline(model=sys.argv[1], progress=lambda *_: os._exit(9))"
+    assert subprocess.run([sys.executable, "-c", dying, saved("bert").folder]).returncode == 9
+    with workspace(cache / "other") as running:
+        assert command("list").count("an unfinished export") == 1
+        command("clear")
+        assert list(cache.glob(".*")) == [running.parent]
 
 
 @pytest.mark.parametrize("name", ["weights.bin", "edgewright.json"])

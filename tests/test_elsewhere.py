@@ -77,7 +77,12 @@ def test_the_ray_example_labels_every_line(wheel, saved, tmp_path):
         # One machine, on its loopback address, that reports to nobody.
         # Without that file in its home, Ray would ask the cloud providers' metadata services where it runs.
         (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-        local = {"HOME": str(tmp_path), "RAY_TMPDIR": short, "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        local = {
+            "HOME": str(tmp_path),
+            "RAY_TMPDIR": short,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        }
         start = "import ray, runpy, sys; sys.argv.pop(0); ray.init('local', num_cpus=3, include_dashboard=False)"
         program = f"{start}; runpy.run_path(sys.argv[0], run_name='__main__')"
         arguments = [ROOT / "examples/ray_data.py", bundle, tmp_path / "texts.txt", tmp_path / "labels"]

@@ -101,7 +101,7 @@ def _check(subject: Subject, kinds: list[str]) -> None:
 def _exchange(pipe: Pipeline, text: str, subject: Subject) -> tuple[list[int], list[int]]:
     """What the encoder reads, with any prefix or language token, and the decoder's tokens from its start to its end."""
     assert isinstance(pipe, Text2TextGeneration)
-    (parts,), arguments = pipe._prepared([text], dict(pipe.defaults))
+    (parts,), arguments = pipe.prepared([text], dict(pipe.defaults))
     if len(parts) != 1:
         raise EdgewrightError(
             f"{pipe.task} reads this text in {len(parts)} parts; give one sentence, or a shorter text"

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import shutil
-import tempfile
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -57,33 +56,34 @@ class Entry(NamedTuple):
 
 
 def entries() -> list[Entry]:
-    """The bundles and the saved objects. The cache may share its folder, so only what it names itself counts."""
-    found = []
-    for folder in sorted([*cache_folder().glob("*"), *cache_folder().glob("objects/*")]):
+    """Bundles, saved objects and what killed exports left. The folder may be shared, so only its own names count."""
+    from edgewright.exporter.staging import abandoned
+
+    root, objects = cache_folder(), cache_folder() / "objects"
+    found = {folder: (folder.name, "an unfinished export") for folder in abandoned(root) + abandoned(objects)}
+    for folder in [*root.glob("*"), *objects.glob("*")]:
         if folder.is_dir() and not folder.is_symlink() and re.fullmatch(r".+-[0-9a-f]{16}", folder.name):
-            model, holds = folder.name[:-17], "the copy of a loaded object"
-            if folder.parent != cache_folder() / "objects":
-                if not is_bundle(folder):
-                    continue
-                holds = "a damaged bundle"
+            if folder.parent == objects:
+                found[folder] = folder.name[:-17], "the copy of a loaded object"
+            elif is_bundle(folder):
+                found[folder] = folder.name[:-17], "a damaged bundle"
                 with suppress(EdgewrightError):
-                    manifest = read_manifest(folder)
-                    model = manifest.source["model"]
-                    holds = f"{manifest.tasks[0]}, {manifest.precision} on {manifest.device}"
-            found.append(Entry(folder, sum(file.stat().st_size for file in folder.rglob("*")), model, holds))
-    return found
+                    held = read_manifest(folder)
+                    found[folder] = held.source["model"], f"{held.tasks[0]}, {held.precision} on {held.device}"
+    return [Entry(path, sum(file.stat().st_size for file in path.rglob("*")), *found[path]) for path in sorted(found)]
 
 
 def saved_copy(loaded: Any) -> Path:
     """A folder that holds a loaded transformers object, named by its content so that it is exported only once."""
-    (parent := cache_folder() / "objects").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=parent) as scratch:
-        saved, digest = Path(scratch) / "saved", hashlib.sha256()
+    from edgewright.exporter.staging import workspace
+
+    name, digest = cache_folder() / "objects" / type(loaded).__name__, hashlib.sha256()
+    with workspace(name) as saved:
         loaded.save_pretrained(str(saved))
         for file in sorted(path for path in saved.rglob("*") if path.is_file() and path.suffix != ".md"):
             with file.open("rb") as stream:
                 digest.update(bytes(file.relative_to(saved)) + hashlib.file_digest(stream, "sha256").digest())
-        folder = parent / f"{type(loaded).__name__}-{digest.hexdigest()[:16]}"
+        folder = name.with_name(f"{name.name}-{digest.hexdigest()[:16]}")
         with suppress(OSError):  # it is there already
             saved.rename(folder)
     return folder

@@ -25,20 +25,35 @@ def staging(output: Path) -> Iterator[Path]:
 
     Files are never rewritten in place, so a process that has the old bundle loaded is unharmed.
     """
-    for new in output.parent.glob(f".{glob.escape(output.name)}.{'[0-9a-f]' * 8}.partial/new"):
-        with suppress(OSError), FileLock(new.with_name("lock"), timeout=0):  # so its export was killed
-            _tidy(new.parent, output)
+    for work in abandoned(output.parent, glob.escape(output.name)):
+        _tidy(work, output)
     _check_replaceable(output)
+    with workspace(output) as new:
+        yield new
+        _check_replaceable(output)
+        _replace(output, new.parent)
+
+
+@contextmanager
+def workspace(output: Path) -> Iterator[Path]:
+    """An empty folder near `output`, which is removed afterwards, or else is found by `abandoned`."""
     work = output.with_name(f".{output.name}.{uuid.uuid4().hex[:8]}.partial")
     work.mkdir(parents=True)
     try:
         with FileLock(work / "lock"):
             (work / "new").mkdir()
             yield work / "new"
-            _check_replaceable(output)
-            _replace(output, work)
     finally:
         _tidy(work, output)
+
+
+def abandoned(parent: Path, pattern: str = "*") -> list[Path]:
+    """The workspaces whose programs were killed."""
+    found = []
+    for new in parent.glob(f".{pattern}.{'[0-9a-f]' * 8}.partial/new"):
+        with suppress(OSError), FileLock(new.with_name("lock"), timeout=0):
+            found.append(new.parent)
+    return found
 
 
 def _replace(output: Path, work: Path) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -27,15 +28,21 @@ _profiled: ContextVar[tuple[Path, list[Any]] | None] = ContextVar("profiled", de
 
 
 @contextmanager
-def operator_profiles(folder: Path) -> Iterator[list[Path]]:
-    """Sessions opened inside time every operator, which slows them. Afterwards the list holds a trace of each."""
-    sessions, traces = list[Any](), list[Path]()
+def operator_profiles(folder: Path) -> Iterator[dict[Path, float]]:
+    """Sessions opened inside time every operator, which slows them.
+
+    Afterwards the result holds the trace of each, with the `time.perf_counter` at which it began.
+    """
+    sessions, traces = list[Any](), dict[Path, float]()
     before = _profiled.set((folder, sessions))
     try:
         yield traces
     finally:
         _profiled.reset(before)
-        traces += [Path(session.end_profiling()) for session in sessions]
+        lead = time.time() - time.perf_counter()
+        for session in sessions:
+            began = session.get_profiling_start_time_ns() / 1e9 - lead
+            traces[Path(session.end_profiling())] = began
 
 
 class Session:

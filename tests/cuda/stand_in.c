@@ -20,6 +20,7 @@ const char *cudaGetErrorString(int status) { return status == cudaErrorNoDevice 
 const char *cudaGetErrorName(int status) { return cudaGetErrorString(status); }
 int cudaGetDeviceCount(int *count) { return (*count = setting("STAND_IN_GPUS", 2)) ? 0 : cudaErrorNoDevice; }
 int cudaSetDevice(int index) { device = index; return 0; }
+int cudaThreadExchangeStreamCaptureMode(int *mode) { return 0; }
 int cudaGetDevice(int *index) { *index = device; return 0; }
 int cudaRuntimeGetVersion(int *version) { *version = 13000; return 0; }
 int cudaDriverGetVersion(int *version) { *version = 13000; return 0; }

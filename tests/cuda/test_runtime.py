@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgewright import load, pipeline
+from edgewright import EdgewrightError, load, pipeline
 from edgewright.bundle import Bundle
 from edgewright.runtime.cuda import gpu as gpu_module
 from edgewright.runtime.cuda.arrays import GpuArray
@@ -53,7 +53,7 @@ class HostRuntime:
     def cudaSetDevice(self, *_):
         return 0
 
-    cudaDeviceSynchronize = cudaSetDevice
+    cudaDeviceSynchronize = cudaThreadExchangeStreamCaptureMode = cudaSetDevice
 
 
 class Replaying:
@@ -123,6 +123,18 @@ def test_greedy_steps_are_replayed_and_bring_back_only_ids(saved, runtime, name)
     assert results == with_the_cpus_runtime(path).generate(prompts, **arguments)
     assert runtime.downloaded == 4 * 90
     assert len(runtime.runs) == 2 and runtime.runs[-1] == 3  # one capture, and a prompt or a source for each request
+
+
+@pytest.mark.parametrize("name", ["llama", "t5:flan"])
+def test_an_overflow_is_an_error_and_the_captured_step_outlives_it(saved, runtime, name):
+    model, (prompt,) = load(saved(name).bundle("fp16", device="cuda")), oracle.random_prompts([9])
+    arguments = {"max_new_tokens": 6, "eos_token_id": [3]}
+    expected, stream = model.generate([prompt], **arguments), model.stream(prompt, **arguments)
+    next(stream)
+    max(runtime.blocks.values(), key=len)[:] = 0xFF  # the KV cache
+    with pytest.raises(EdgewrightError, match="not finite"):
+        next(stream)
+    assert model.generate([prompt], **arguments) == expected and len(runtime.runs) == 2
 
 
 def test_memory_is_freed_and_threads_share_a_model(saved, runtime):

@@ -5,7 +5,7 @@ import itertools
 import math
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -32,9 +32,14 @@ class GpuArray:
         address, size = ctypes.c_void_p(), ctypes.c_size_t(max(1, math.prod(shape) * np.dtype(dtype).itemsize))
         gpu.call("cudaMalloc", ctypes.byref(address), size)
         assert address.value
-        weakref.finalize(address, gpu.later, gpu.call, "cudaFree", ctypes.c_void_p(address.value))
-        gpu.call("cudaMemset", address, 0, size)
-        return cls(gpu, address.value, shape, dtype, address)
+        weakref.finalize(address, gpu.later, gpu.call, "cudaFree", ctypes.c_void_p(address.value)).atexit = False
+        array = cls(gpu, address.value, shape, dtype, address)
+        array.fill(0)
+        return array
+
+    def fill(self, zero: Literal[0]) -> None:
+        """Of a contiguous array."""
+        self._gpu.call("cudaMemset", ctypes.c_void_p(self.address), zero, ctypes.c_size_t(self.nbytes))
 
     def reshape(self, shape: Sequence[int]) -> "GpuArray":
         """Of a contiguous array."""

@@ -4,10 +4,11 @@ import ctypes
 import functools
 import io
 import os
+import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stdout, suppress
+from concurrent.futures import Future
+from contextlib import redirect_stdout
 from importlib import metadata
 from typing import Any, TypeVar
 
@@ -16,36 +17,52 @@ from edgewright.runtime.ort import onnxruntime
 
 T = TypeVar("T")
 PROVIDER = "CUDAExecutionProvider"
+_RELAXED = 2  # this thread may allocate while another, for another GPU, captures a graph
+
+_Job = tuple[Future[Any], Callable[[], Any]]
 
 
 class Gpu:
     """ONNX Runtime keeps captured graphs for each thread, and a call from another would spoil a capture."""
 
     def __init__(self, runtime: ctypes.CDLL, index: int) -> None:
-        self.index, self._runtime = index, runtime
-        self._worker, self._process = ThreadPoolExecutor(1, f"edgewright-cuda{index}"), os.getpid()
-        self._thread = self._worker.submit(threading.get_ident).result()
+        self.index, self._runtime, self._process = index, runtime, os.getpid()
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()  # the one queue that a finalizer can safely add to
+        self._thread = threading.Thread(target=self._work, name=f"edgewright-cuda{index}", daemon=True)
+        self._thread.start()
         self.call("cudaSetDevice", index)
+        self.call("cudaThreadExchangeStreamCaptureMode", ctypes.byref(ctypes.c_int(_RELAXED)))
 
     def do(self, function: Callable[..., T], *arguments: Any) -> T:
         """The result of `function`, called in the GPU's thread."""
         if os.getpid() != self._process:
             raise EdgewrightError("CUDA does not survive a fork; start worker processes with the spawn method")
-        if threading.get_ident() == self._thread:
+        if threading.current_thread() is self._thread:
             return function(*arguments)
-        return self._worker.submit(function, *arguments).result()
+        return self.later(function, *arguments).result()
 
-    def later(self, function: Callable[..., object], *arguments: Any) -> None:
-        """For finalizers, which may run in any thread and must not wait."""
-        if os.getpid() == self._process:
-            with suppress(RuntimeError):  # Python is shutting down, and the driver will free everything
-                self._worker.submit(function, *arguments)
+    def later(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        """The same without waiting, which a finalizer must not do."""
+        result = Future[T]()
+        self._jobs.put((result, functools.partial(function, *arguments)))
+        return result
+
+    def _work(self) -> None:
+        while True:
+            _settle(*self._jobs.get())
 
     def call(self, name: str, *arguments: Any) -> None:
         """A function of the CUDA runtime."""
         if status := self.do(getattr(self._runtime, name), *arguments):
             self.do(self._runtime.cudaGetLastError)  # or the next kernel would be blamed for it
             raise EdgewrightError(f"cuda:{self.index} failed in {name}: {_meaning(self._runtime, status)}")
+
+
+def _settle(result: Future[T], job: Callable[[], T]) -> None:
+    try:
+        result.set_result(job())
+    except Exception as error:
+        result.set_exception(error)
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from edgewright.runtime.ort import onnxruntime
 from edgewright.runtime.session import TYPES, Array, Binding, Session, reported
 
 HOST_INPUTS = ("total_length", "first_kept")  # operators read these on the host, so a replay cannot change them
+_ATTENTION_KERNELS = 1 | 2 | 16  # flash, memory-efficient and plain; cuDNN's would keep a plan for every length
 _graph_ids = itertools.count(1)
 
 
@@ -30,6 +31,7 @@ class CudaSession(Session):
         settings = {
             **({"device_id": self.gpu.index} if self.gpu.index else {}),  # naming one draws a warning about plugins
             "enable_cuda_graph": int(self._captures),
+            "sdpa_kernel": _ATTENTION_KERNELS,
             "cudnn_conv_algo_search": "HEURISTIC",  # the default times every algorithm for each new size of picture
         }
         session = self.gpu.do(

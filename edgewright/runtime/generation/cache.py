@@ -85,10 +85,11 @@ class Cache:
         grown = self._zeros(tensors, rows, heads, capacity, size)
         for row, tokens in enumerate(self.tokens):
             grown[:, row, :, : len(tokens)] = self._past[:, row, :, : len(tokens)]
-        self._past, self._bindings = grown, {}
+        rotary = {}
         for name, table in rotary_feeds(self._manifest.cache, capacity).items():
-            self._rotary[name] = self._zeros(*table.shape)
-            self._rotary[name][...] = table
+            rotary[name] = self._zeros(*table.shape)
+            rotary[name][...] = table
+        self._past, self._rotary, self._bindings = grown, rotary, {}
 
     def expect(self, row: int, length: int) -> None:
         """Say how long a row's sequence now is. It is emptied if that changes how its positions rotate."""
@@ -159,6 +160,12 @@ class Cache:
     def clear(self, slot: int) -> None:
         for row in range(slot * self.beams, (slot + 1) * self.beams):
             self.tokens[row] = []
+
+    def wipe(self) -> None:
+        """Empty it, down to numbers that are not finite, which a mask would not hide."""
+        self.tokens = [[] for _ in self.tokens]
+        self._past.fill(0)
+        self._cross.fill(0)
 
     def move(self, source: int, target: int) -> None:
         """Move a whole request to another slot."""

@@ -12,11 +12,11 @@ from edgewright.runtime.spans import instant
 class Caches:
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
-        self._idle: dict[Cache, None] = {}  # oldest first; whoever removes one owns it, so no lock is needed
+        self._idle: dict[Cache, bool] = {}  # whether it is sound, oldest first; whoever removes one owns it
 
     @contextmanager
     def lent(self, session: Session, slots: int, beams: int, keep: bool) -> Iterator[Cache]:
-        """A cache that no other call has. After an error it is doubtful, and is never used again."""
+        """A cache that no other call has. What it holds after an error is never used."""
         costly = session.replays or bool(self._manifest.media)  # to capture, or to page in for a window of sound
         keep = keep and slots == 1 and (beams == 1 or costly)
         fitting = (cache for cache in reversed(self._idle.copy()) if keep and cache.beams == beams)
@@ -32,15 +32,18 @@ class Caches:
             raise
         finally:
             instant("cache bytes", cache.nbytes)
-            if keep and sound and session.replays:  # a captured graph cannot be released, so none is let go
-                self._idle[cache] = None
+            if keep and session.replays:  # a captured graph cannot be released, so none is let go
+                self._idle[cache] = sound
             elif keep and sound:
-                self._idle = {cache: None}
+                self._idle = {cache: True}
 
     def forget(self) -> None:
         for cache in filter(self._claim, self._idle.copy()):
             cache.clear(0)
-            self._idle[cache] = None
+            self._idle[cache] = True
 
     def _claim(self, cache: Cache) -> bool:
-        return self._idle.pop(cache, False) is None
+        sound = self._idle.pop(cache, None)
+        if sound is False:
+            cache.wipe()
+        return sound is not None

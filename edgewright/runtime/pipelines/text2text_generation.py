@@ -24,7 +24,7 @@ class Text2TextGeneration(GeneratingPipeline):
     key: ClassVar[str] = "generated_text"
 
     def _run(self, inputs: list[Any], clean_up_tokenization_spaces: bool = False, **arguments: Any) -> list[Any]:
-        sources, arguments = self._prepared(inputs, arguments)
+        sources, arguments = self.prepared(inputs, arguments)
         count = self.model.options(arguments).num_return_sequences
         generated = iter(self._generate([part.ids for parts in sources for part in parts], arguments))
         results = []
@@ -41,7 +41,7 @@ class Text2TextGeneration(GeneratingPipeline):
         return results[0] if isinstance(results[0], list) else results
 
     def _stream(self, item: Any, **arguments: Any) -> Iterator[str]:
-        (parts,), arguments = self._prepared([item], arguments)
+        (parts,), arguments = self.prepared([item], arguments)
         last = ""
         for part in parts:
             yield separator(last, part.gap)
@@ -49,7 +49,7 @@ class Text2TextGeneration(GeneratingPipeline):
                 last = piece or last
                 yield piece
 
-    def _prepared(self, texts: list[Any], arguments: dict[str, Any]) -> tuple[list[list[Part]], dict[str, Any]]:
+    def prepared(self, texts: list[Any], arguments: dict[str, Any]) -> tuple[list[list[Part]], dict[str, Any]]:
         """The parts of each text, and the arguments for generating from them."""
         truncation = truncates(arguments.pop("truncation", False))
         return [self._windows(self._prefix(self.task) + check_text(text), truncation) for text in texts], arguments

@@ -18,7 +18,7 @@ class Translation(Text2TextGeneration):
     arguments = Text2TextGeneration.arguments | {"src_lang", "tgt_lang"}
     key = "translation_text"
 
-    def _prepared(self, texts: list[Any], arguments: dict[str, Any]) -> tuple[list[list[Part]], dict[str, Any]]:
+    def prepared(self, texts: list[Any], arguments: dict[str, Any]) -> tuple[list[list[Part]], dict[str, Any]]:
         named = languages_of(self.task)
         source, target = arguments.pop("src_lang", None) or named[0], arguments.pop("tgt_lang", None) or named[1]
         truncation, stated = truncates(arguments.pop("truncation", False)), self.tokenizer.settings["languages"]

@@ -17,7 +17,7 @@ from edgewright.errors import EdgewrightError
 from edgewright.rows import Row
 from edgewright.runtime.batch import results_for
 from edgewright.runtime.pipelines.base import Pipeline
-from edgewright.runtime.session import _profiled, operator_profiles
+from edgewright.runtime.session import operator_profiles
 from edgewright.runtime.spans import Span, recording
 
 Opener = Callable[[], Pipeline]
@@ -83,10 +83,8 @@ class Bench:
         del self._pipe
         with operator_profiles(folder) as traces:
             self._pipe = self._opener()
-            requests, (_, sessions) = self.run(sent), _profiled.get() or (folder, [])
-            lead = time.time() - time.perf_counter()
-            origins = [session.get_profiling_start_time_ns() / 1e9 - lead for session in sessions]
-        return requests, dict(zip(traces, origins, strict=True))
+            requests = self.run(sent)
+        return requests, traces
 
     def peak_memory(self) -> int | None:
         """getrusage would not do: its peak starts at the parent's."""
