@@ -34,7 +34,7 @@ def _panel(title, rows):
     points = [
         (
             max(row["fidelity"].get("KL") or 1 - row["fidelity"]["cosine"], 1e-5),
-            statistics.median(rates[""] for rates in row["rates"]),
+            statistics.median(row["rates"]),
             row["runtime"],
         )
         for row in rows

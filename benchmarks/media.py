@@ -62,9 +62,9 @@ class Transcribe:
     def warm_up(self, worker):
         worker.call("transcribe", [self._clips[0]["file"]], ["en"], *self._call[3:])
 
-    def rates(self, worker, round_number):
+    def rate(self, worker, round_number):
         self._texts[worker], seconds = worker.call(*self._call)
-        return {"": self._seconds / seconds}
+        return self._seconds / seconds
 
     def outputs(self, worker):
         return self._texts.get(worker) or worker.call(*self._call)[0]
@@ -83,8 +83,8 @@ class Detect:
     def warm_up(self, worker):
         self.outputs(worker)
 
-    def rates(self, worker, round_number):
-        return {"": len(self._files) / worker.call("detect", self._files)[1]}
+    def rate(self, worker, round_number):
+        return len(self._files) / worker.call("detect", self._files)[1]
 
     def outputs(self, worker):
         return worker.call("detect", self._files)[0]

@@ -19,6 +19,7 @@ from benchmarks.peers import HOME, Worker
 HEADING = (
     "| Work | Runtime | Median (range) | Edgewright's speed against it | Fidelity | Peak MB |\n" + "|---" * 6 + "|"
 )
+NO_DRAFTS = "Edgewright, no drafts"
 SMALL, LARGER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 ENCODERS = {  # with the task, and the texts in a round
     "sentence-transformers/all-MiniLM-L6-v2": ("sentence-embedding", 850),
@@ -33,7 +34,7 @@ def cases(inputs):
     def at(precision, *peers):
         return [(runtime, precision) for runtime in ("Edgewright", *peers)]
 
-    peers = ("Edgewright, no drafts", "llama.cpp", "OpenVINO")
+    peers = (NO_DRAFTS, "llama.cpp", "OpenVINO")
     yield "stream int8", works.Stream(SMALL, inputs), at("int8", *peers, "CTranslate2", "optimum")
     yield "stream int4", works.Stream(SMALL, inputs), at("int4", *peers, "onnxruntime-genai")
     yield "continue prose", works.Continue(SMALL, inputs), at("int8", *peers[:2], "optimum")
@@ -65,7 +66,7 @@ def compare(work, runtimes, rounds, judged):
         for number in range(rounds):
             for worker in (workers * 2)[number % len(workers) :][: len(workers)]:
                 time.sleep(0.3)  # until the last one's threads stop spinning
-                rates[worker].append(work.rates(worker, number))
+                rates[worker].append(work.rate(worker, number))
         rows = [
             {"runtime": w.label, "rates": rates[w], "unit": work.unit, "megabytes": w.peak_megabytes()} for w in workers
         ]
@@ -99,12 +100,12 @@ def cold(method, rounds, inputs):
                     worker.call("open")
                     worker.call("stream", prompt, 1)
                     seconds, row["megabytes"] = time.perf_counter() - start, worker.peak_megabytes()
-            row["rates"].append({"": 1 / seconds})
+            row["rates"].append(1 / seconds)
     return rows
 
 
-def ratios(ours, theirs, part=""):
-    return [a[part] / b[part] for a, b in zip(ours["rates"], theirs["rates"], strict=True) if part in a and part in b]
+def ratios(ours, theirs):
+    return [a / b for a, b in zip(ours["rates"], theirs["rates"], strict=True)]
 
 
 def spread(values, digits):
@@ -113,18 +114,12 @@ def spread(values, digits):
 
 def report(name, rows):
     for row in rows:
-        values = [1 / rates[""] if row["unit"] == "s" else rates[""] for rates in row["rates"]]
+        values = [1 / rate if row["unit"] == "s" else rate for rate in row["rates"]]
         speed = f"{spread(values, 0 if min(values) > 30 else 1 if min(values) > 3 else 2)} {row['unit']}"
         fidelity = ", ".join(f"{figure} {value:.4f}" for figure, value in row.get("fidelity", {}).items())
         ratio = "" if row is rows[0] else spread(ratios(rows[0], row), 2)
         cells = (name if row is rows[0] else "", row["runtime"], speed, ratio, fidelity, f"{row['megabytes']:.0f}")
         print(f"| {' | '.join(cells)} |")
-    parts = sorted({part for rates in rows[0]["rates"] for part in rates} - {""})
-    if parts and any("no drafts" in row["runtime"] for row in rows):
-        gains = ", ".join(
-            f"{part} {statistics.median(found):.2f}" for part in parts if (found := ratios(*rows[:2], part))
-        )
-        print(f"| | gain from drafts: {gains} | | | | |")
     sys.stdout.flush()
 
 
@@ -158,6 +153,9 @@ def main():
             options.rounds,
             judged and not options.no_fidelity,
         )
+    for category in sorted(inputs.categories):  # a round is one prompt, so there are more
+        work, pair = works.Stream(SMALL, inputs, [category]), [("Edgewright", "int8"), (NO_DRAFTS, "int8")]
+        record(f"drafts on {category}", compare, work, pair, 3 * options.rounds, False)
     for work in tasks.works(inputs):
         kept = [runtime for runtime in tasks.RUNTIMES if runtime[0] not in options.without]
         record(f"pipeline {work.task}, {work.model.partition('/')[2]}", compare_calls, work, kept, options.rounds)

@@ -34,11 +34,11 @@ class Calls:
         brief = {"min_length": 0, "max_new_tokens": 4} if generates else {}
         worker.call("call", self.items[-1 - self.count // 2 :], self.arguments | brief, self.batch_size)
 
-    def rates(self, worker, round_number):
+    def rate(self, worker, round_number):
         items = take(self.items, self.count, round_number)
         results, seconds = worker.call("call", items, self.arguments, self.batch_size)
         self._results[worker.label] += map(self.gist, results) if self.gist else []
-        return {"": self.count / seconds}
+        return self.count / seconds
 
     def judged(self, rows):
         """`rows`, each with the share of its timed results that equal those of transformers."""

@@ -21,8 +21,8 @@ class Work:
     def warm_up(self, worker):
         worker.call("stream", self.chat("Say hello."), 4)
 
-    def rates(self, worker, round_number):
-        """Work done a second, by name. The name "" is the whole."""
+    def rate(self, worker, round_number):
+        """Work done a second."""
         raise NotImplementedError
 
     def outputs(self, worker):
@@ -53,18 +53,23 @@ class Work:
         return take(self._prose, length, number)
 
 
+def after_the_first(runs):
+    """Tokens a second, from the times at which each run's tokens came."""
+    return sum(len(times) - 1 for times in runs) / sum(times[-1] - times[0] for times in runs)
+
+
 class Stream(Work):
     """One prompt of each category, alone: tokens a second after the first."""
 
     unit = "tokens/s"
 
-    def rates(self, worker, round_number):
-        spans = {}
-        for category, prompts in sorted(self.inputs.categories.items()):
-            times, _ = worker.call("stream", self.chat(take(prompts, 1, round_number)[0]), NEW_TOKENS)
-            spans[category] = (len(times) - 1, times[-1] - times[0])
-        spans[""] = tuple(map(sum, zip(*spans.values(), strict=True)))
-        return {name: tokens / seconds for name, (tokens, seconds) in spans.items() if tokens}
+    def __init__(self, model, inputs, categories=None):
+        super().__init__(model, inputs)
+        self.categories = categories or sorted(inputs.categories)
+
+    def rate(self, worker, round_number):
+        prompts = (take(self.inputs.categories[category], 1, round_number)[0] for category in self.categories)
+        return after_the_first([worker.call("stream", self.chat(text), NEW_TOKENS)[0] for text in prompts])
 
 
 class Continue(Work):
@@ -72,9 +77,9 @@ class Continue(Work):
 
     unit = "tokens/s"
 
-    def rates(self, worker, round_number):
+    def rate(self, worker, round_number):
         runs = [worker.call("stream", self.prose(128, 7 * (3 * round_number + n)), 128)[0] for n in range(3)]
-        return {"": sum(len(times) - 1 for times in runs) / sum(times[-1] - times[0] for times in runs)}
+        return after_the_first(runs)
 
 
 class Prefill(Work):
@@ -84,9 +89,9 @@ class Prefill(Work):
         super().__init__(model, inputs)
         self.length, self.count = length, 1024 // length
 
-    def rates(self, worker, round_number):
+    def rate(self, worker, round_number):
         prompts = (self.prose(self.length, round_number * self.count + n) for n in range(self.count))
-        return {"": self.length * self.count / sum(worker.call("stream", prompt, 1)[1] for prompt in prompts)}
+        return self.length * self.count / sum(worker.call("stream", prompt, 1)[1] for prompt in prompts)
 
 
 class Batch(Work):
@@ -97,11 +102,11 @@ class Batch(Work):
     def warm_up(self, worker):
         worker.call("batch", [self.chat("Say hello.")] * 2, 4)
 
-    def rates(self, worker, round_number):
+    def rate(self, worker, round_number):
         tokens, seconds = worker.call(
             "batch", [self.chat(text) for text in take(self.inputs.prompts, 64, round_number)], NEW_TOKENS
         )
-        return {"": tokens / seconds}
+        return tokens / seconds
 
 
 class Encode(Work):
@@ -116,8 +121,8 @@ class Encode(Work):
     def warm_up(self, worker):
         worker.call(self.method, self.texts[-16:])
 
-    def rates(self, worker, round_number):
-        return {"": self.count / worker.call(self.method, take(self.texts, self.count, round_number))[1]}
+    def rate(self, worker, round_number):
+        return self.count / worker.call(self.method, take(self.texts, self.count, round_number))[1]
 
     def outputs(self, worker):
         return worker.call(self.method, [text for text in self.texts if len(text) < 600][:200])[0]
@@ -159,8 +164,8 @@ class Translate(Work):
     def warm_up(self, worker):
         self._translate(worker, self.texts[-2:])
 
-    def rates(self, worker, round_number):
-        return {"": self.count / self._translate(worker, take(self.texts, self.count, round_number))[1]}
+    def rate(self, worker, round_number):
+        return self.count / self._translate(worker, take(self.texts, self.count, round_number))[1]
 
     def outputs(self, worker):
         return worker.call("translate", self.texts[:32], 1, 128)[0]
