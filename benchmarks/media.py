@@ -19,7 +19,7 @@ from edgewright.quantize.detections import overlap
 from edgewright.runtime.media.sound import read_sound
 
 RATE = 16000
-_FASTER_WHISPER = "faster-whisper transformers"
+_FASTER_WHISPER = "faster-whisper transformers av<19"
 PEERS |= {
     "Edgewright": Peer("edgewright_media", "EdgewrightMedia"),
     "faster-whisper": Peer("faster_whisper", "FasterWhisper", _FASTER_WHISPER),

@@ -11,7 +11,7 @@ from PIL import Image
 from edgewright.runtime.media.sound import read_sound
 
 RATE = 16000
-CODECS = {"wav": "pcm_s16le", "flac": "flac", "mp3": "libmp3lame", "m4a": "aac", "opus": "libopus"}
+CODECS = {"wav": "pcm_s16le", "flac": "flac", "m4a": "aac", "opus": "libopus"}
 
 
 def speak(text, voice="en-us", speed=150, rate=RATE):
@@ -27,10 +27,14 @@ def babble(seconds, seed=0):
 
 def write(path, samples, rate=RATE, layout="mono", bit_rate=None, **options):
     """The name's ending chooses the codec. Every channel gets the same samples."""
+    if path.suffix == ".mp3":  # PyAV's encoder misstates its delay
+        wave, flags = write(path.with_suffix(".wav"), samples, rate, layout), options.get("flags", [])
+        subprocess.run(["lame", "--quiet", "-b", "64", *flags, wave, path], check=True)
+        return path
     with av.open(str(path), "w", options=options) as container:
         track = container.add_stream(CODECS[path.suffix[1:]], rate, layout=layout)
-        track.bit_rate = bit_rate or 64_000 * track.channels
-        interleaved = np.repeat(samples.astype(np.float32), track.channels)[None]
+        track.cctx.bit_rate = bit_rate or 64_000 * track.cctx.channels
+        interleaved = np.repeat(samples.astype(np.float32), track.cctx.channels)[None]
         frame = av.AudioFrame.from_ndarray(interleaved, format="flt", layout=layout)
         frame.sample_rate, frame.pts = rate, 0
         container.mux([*track.encode(frame), *track.encode(None)])

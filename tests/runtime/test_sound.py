@@ -64,8 +64,15 @@ def test_a_file_that_is_cut_short_is_named(tmp_path, kind, share):
 
 
 def test_tags_and_joins_in_an_mp3_file_lose_nothing(tmp_path):
-    parts = [media.write(tmp_path / "a.mp3", tone(rate), rate, write_xing="0").read_bytes() for rate in (32000, 44100)]
+    parts = [media.write(tmp_path / "a.mp3", tone(rate), rate, flags=["-t"]).read_bytes() for rate in (32000, 44100)]
     assert 6 <= len(read(b"".join(parts) + b"APETAGEX" + bytes(200))) / RATE < 6.3
+
+
+def test_a_title_that_is_not_utf8_is_no_hindrance(tmp_path):
+    file = media.write(tmp_path / "a.wav", tone(RATE))
+    file.write_bytes(file.read_bytes().replace(b"Lavf", "录音".encode("gbk")))
+    assert "录音".encode("gbk") in file.read_bytes()
+    assert_tone(read(file), 1e-3)
 
 
 def test_a_playlist_is_not_followed(tmp_path, monkeypatch):

@@ -65,10 +65,8 @@ def _from_file(file: File, rate: int) -> Iterator[np.ndarray]:
     with opened(file) as (content, name):
         _check_size(content, name)
         try:
-            with av.open(
-                content, "r", options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore"
-            ) as container:
-                if not container.streams.audio or not container.streams.audio[0].codec_context:
+            with av.open(content, "r", options={"format_whitelist": _CONTAINERS}) as container:
+                if not container.streams.audio or not container.streams.audio[0].cctx:
                     raise EdgewrightError(f"{name} holds no sound, or is cut short; give a whole file with sound")
                 yield from _resampled(_frames(container, name, av), rate, name)
         except (av.FFmpegError, OSError) as error:
@@ -89,8 +87,8 @@ def _check_size(content: BinaryIO, name: str) -> None:
 def _frames(container: Any, name: str, av: Any) -> Iterator[Any]:
     """The first track. A stray packet, such as a tag, is passed over; sound that is missing is an error."""
     track, kind = container.streams.audio[0], container.format.name
-    _check_rate(track.rate, name)
-    slack = (0.5 if kind == "flac" else _CODEC_DELAY) / track.rate
+    _check_rate(track.cctx.rate, name)
+    slack = (0.5 if kind == "flac" else _CODEC_DELAY) / track.cctx.rate
     seconds = lost = 0.0
     for packet in container.demux(track):
         try:
