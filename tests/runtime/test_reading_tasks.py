@@ -190,6 +190,8 @@ def test_a_list_of_texts_may_be_any_collection(saved, task, head, config, name, 
     pipe, text = pipeline(task, saved("bert", head, **config).bundle(task=task)), TEXT + " [MASK]"
     assert pipe(text, **{name: np.array(texts)}) == pipe(text, **{name: iter(texts)}) == pipe(text, **{name: texts})
     assert pipe(text, **{name: texts[1]}) == pipe(text, **{name: texts[1:]})
+    again = pipeline(task, pipe.bundle.path, **{name: iter(texts)})
+    assert again(text) == again(text) == pipe(text, **{name: texts})
     with pytest.raises(EdgewrightError, match=name):
         pipe(text, **{name: 5})
 

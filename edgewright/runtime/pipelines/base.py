@@ -1,7 +1,7 @@
 """What all pipelines share: their arguments, their inputs, and pickling."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from edgewright.bundle import Bundle
@@ -16,8 +16,6 @@ _FLAGS = (
 _KINDS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(_FLAGS.split(), (int, "True or False")),
     **dict.fromkeys(("prompt_name", "src_lang", "tgt_lang"), (str, "a string")),
-    "ignore_labels": (list | tuple | set, "a list of labels"),
-    "targets": (str | list | tuple | set, "a word or a list of words"),
 }
 
 
@@ -104,6 +102,7 @@ def _reopen(
 def _plain(name: str, value: Any) -> Any:
     """An argument as plain Python, where NumPy or pandas held it. "false" must not pass for True."""
     value = value.tolist() if hasattr(value, "tolist") else value
+    value = list(value) if isinstance(value, Iterator) else value  # it may have to serve many calls
     kind, wanted = _KINDS.get(name, (object, ""))
     if value is not None and not isinstance(value, kind):
         raise EdgewrightError(f"{name} must be {wanted}, not {value!r:.60}")
