@@ -135,11 +135,12 @@ def test_the_measure_counts_objects_and_not_empty_queries():
 def test_integer_convolutions_keep_the_budget_on_other_pictures(saved, tmp_path, name):
     bundle = saved(name).bundle("int8")
     assert "int8-fixed" in read_manifest(bundle).layers.values()
-    WIDE.save(tmp_path / "a.png")
-    TALL.save(tmp_path / "b.jpg")
-    (tmp_path / "list.jsonl").write_text("\n".join(json.dumps({"image": file}) for file in ("a.png", "b.jpg")))
+    files = [f"{seed}.{'jpg' if seed % 2 else 'png'}" for seed in range(16)]  # the budget is on a mean
+    for seed, file in enumerate(files):
+        media.picture(*(TALL if seed % 2 else WIDE).size, seed).save(tmp_path / file)
+    (tmp_path / "list.jsonl").write_text("\n".join(json.dumps({"image": file}) for file in files))
     report = evaluate(bundle, tmp_path / "list.jsonl")
-    assert report["within_budget"] and report["texts"] == 2 and report["figures"]["iou"] < 1
+    assert report["within_budget"] and report["texts"] == 16 and report["figures"]["iou"] < 1
 
 
 @pytest.mark.slow
