@@ -11,9 +11,10 @@ def for_cuda(graph: Graph) -> Graph:
     """Changes `graph` in place."""
     steps, graph.steps = graph.steps, []
     for step in steps:
-        if isinstance(step, Op) and step.kind == "com.microsoft.MultiHeadAttention":
+        if isinstance(step, Op) and step.kind in _REPLACED:
             start = len(graph.steps)
-            _cross_attention(step)
+            _REPLACED[step.kind](step)
+            graph.steps[-1].outputs = step.outputs
             graph.steps[start:] = [replace(new, scope=step.scope) for new in graph.steps[start:]]
         else:
             graph.steps.append(step)
@@ -33,7 +34,19 @@ def _cross_attention(step: Op) -> None:
     valid = lengths.op("Cast", to=INT64) if isinstance(lengths, Value) else None
     output = by_head.op("Attention", key, value, None, None, None, valid, scale=step.attributes["scale"])
     output.op("Transpose", perm=[0, 2, 1, 3]).reshape(0, 0, -1)
-    query.graph.steps[-1].outputs = step.outputs
+
+
+def _max_pool(step: Op) -> None:
+    """CUDA has no kernel for it at this opset. It is the largest of shifted copies, along one axis at a time."""
+    size, stride, margin = (step.attributes[name][0] for name in ("kernel_shape", "strides", "pads"))
+    assert isinstance(step.inputs[0], Value)
+    x = step.inputs[0].op("Pad", ints(*[0, 0, margin, margin] * 2), mode="edge")
+    for axis in (2, 3):
+        spans = ((ints(start), ints(start + 1 - size or 2**31)) for start in range(size))
+        x = x.graph.op("Max", *(x.op("Slice", *span, ints(axis), ints(stride)) for span in spans))
+
+
+_REPLACED = {"com.microsoft.MultiHeadAttention": _cross_attention, "MaxPool": _max_pool}
 
 
 def _best(logits: Value) -> Value:

@@ -57,7 +57,8 @@ def reading_graph(checkpoint: Checkpoint, family: Family, manifest: Manifest) ->
     if writer:  # an encoder-decoder classifies by decoding the text that it has read
         with graph.scope("decoder"):
             start = np.int32(family.config.get("decoder_start_token_id", 0))
-            shifted = ids.op("Pad", ints(0, 1, 0, 0), start).op("Slice", ints(0), ints(-1), ints(1))
+            first = pooling.first(ids) * np.int32(0) + start  # CUDA cannot pad integers
+            shifted = first.op("Concat", ids.op("Slice", ints(0), ints(-1), ints(1)), axis=1)
         source = reader(WholeTokens(ids))
         with graph.scope("decoder"):
             hidden = writer(WholeTokens(shifted, keep, source))

@@ -3,6 +3,8 @@
 import ctypes
 import json
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +17,10 @@ opened, usual_open = [], CudaSession._open
 
 def recording_open(self, graph, options):
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    opened.append(usual_open(self, graph, options))
+    with tempfile.TemporaryDirectory() as folder:  # copies are added after the nodes are placed, and show only here
+        options.optimized_model_filepath = f"{folder}/placed.onnx"
+        opened.append(usual_open(self, graph, options))
+        opened[-1].to_host = Path(folder, "placed.onnx").read_bytes().count(b"MemcpyToHost")
     return opened[-1]
 
 
@@ -39,7 +44,7 @@ def examine(path):
         "on_gpu": sum(len(part.get_nodes()) for part in parts if part.ep_name == PROVIDER),
         "on_cpu": sorted({node.op_type for part in parts if part.ep_name != PROVIDER for node in part.get_nodes()}),
     }
-    report["copies"] = sum(node.op_type.startswith("Memcpy") for part in parts for node in part.get_nodes())
+    report["copies"] = sum(session.to_host for session in opened)
     try:
         if pipe.task.endswith("generation"):
             plain = {"max_new_tokens": 8, "eos_token_id": [3], "forced_eos_token_id": []}

@@ -16,7 +16,7 @@ from edgewright.exporter.half import LARGEST, peaks_of
 from edgewright.exporter.samples import Sample
 from edgewright.progress import silent
 from edgewright.runtime.windows import Window
-from tests import oracle, tiny
+from tests import media, oracle, tiny
 
 
 def on_the_cpu(path, sample):
@@ -73,6 +73,25 @@ def test_fp16_is_as_near_to_float_as_transformers_own_half_precision(saved, name
     check_range(checkpoint.folder, path, [sample])
     if sample.target:
         assert outputs["best"].tolist() == outputs["logits"].argmax(-1).tolist()
+
+
+@pytest.mark.parametrize("size", [(250, 150), (150, 197)])
+@pytest.mark.parametrize("name", tiny.DETECTORS)
+def test_fp16_detectors_give_transformers_logits(saved, name, size):
+    checkpoint, picture = saved(name), media.picture(*size)
+    expected = checkpoint.model(**checkpoint.tokenizer(picture, return_tensors="pt")).logits.numpy()
+    path, sample = checkpoint.bundle("fp16", device="cuda"), Sample(0, None, [], np.asarray(picture)[None])
+    np.testing.assert_allclose(on_the_cpu(path, sample)["detections"][..., :-4], expected, atol=0.01)
+    check_range(checkpoint.folder, path, [sample])
+
+
+def test_fp16_whisper_gives_transformers_logits(saved):
+    checkpoint, (target,) = saved("whisper"), oracle.random_prompts([12])
+    features = checkpoint.tokenizer(media.babble(3), sampling_rate=media.RATE, return_tensors="pt").input_features
+    expected = checkpoint.model(features, decoder_input_ids=torch.tensor([target])).logits[0].numpy()
+    path, sample = checkpoint.bundle("fp16", device="cuda"), Sample(0, None, target, features.mT.numpy())
+    assert oracle.kl(expected, on_the_cpu(path, sample)["logits"][0]) <= 1e-4
+    check_range(checkpoint.folder, path, [sample])
 
 
 @pytest.mark.parametrize(("precision", "budget"), [("int8", 0.01), ("int4", 0.1)])
