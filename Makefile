@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 GPU_PYTHON ?= .venv-gpu/bin/python
 
@@ -9,16 +10,17 @@ demo: .venv/.demo
 	$(BIN)/edgewright export HuggingFaceTB/SmolLM2-135M-Instruct -o build/smollm2
 	$(BIN)/edgewright run build/smollm2 "Why is the sky blue? Answer in two sentences."
 
+# It needs espeak-ng and lame.
 test: .venv/.test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q
+	$(PYTEST)
 
-# The slow checks, which `make test` leaves out. They need qemu-user-static, chromium and gcc.
+# The slow checks, which `make test` leaves out. They need chromium, gcc, micromamba and qemu-user-static.
 test-all: .venv/.test
-	$(BIN)/pytest -q -m slow
+	$(PYTEST) -m slow
 
 # For example: make bench ARGS="--data DIR --only encoders"
 bench: .venv/.test

@@ -13,6 +13,7 @@ from edgewright.runtime.tokenizer import Tokenizer, check_text
 
 Text = str | tuple[str, str]
 _LONG_TEXT = 200_000  # characters; more would keep Ctrl-C waiting
+_AT_ONCE = 1024  # texts; an encoding takes many times the memory of its ids
 
 
 class Window(NamedTuple):
@@ -77,7 +78,8 @@ def encode(tokenizer: Tokenizer, texts: Sequence[Text], offsets: bool = False) -
 
 
 def windows(tokenizer: Tokenizer, texts: Sequence[Text], cutting: Cutting) -> list[list[Window]]:
-    return [cutting(encoding) for encoding in encode(tokenizer, texts)]
+    parts = (texts[start : start + _AT_ONCE] for start in range(0, len(texts), _AT_ONCE))
+    return [cutting(encoding) for part in parts for encoding in encode(tokenizer, part)]
 
 
 def best_views(cut: Sequence[Window]) -> dict[int, tuple[int, int]]:

@@ -63,7 +63,7 @@ def sample_and_logits(name, model):
 
 
 @pytest.mark.parametrize("name", tiny.ENCODERS | tiny.DECODERS | tiny.ENCODER_DECODERS)
-def test_fp16_is_as_near_to_float_as_transformers_own_half_precision(saved, name):
+def test_fp16_has_at_most_twice_the_error_of_transformers_own_half_precision(saved, name):
     checkpoint = saved(name)
     path, (sample, expected) = checkpoint.bundle("fp16", device="cuda"), sample_and_logits(name, checkpoint.model)
     outputs = on_the_cpu(path, sample)
