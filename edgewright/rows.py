@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,14 @@ class Row(NamedTuple):
     place: str  # for messages: the file and the line
     value: Any  # a string, or what the JSON holds
 
+    @contextmanager
+    def named(self) -> Iterator[None]:
+        """An error inside says which row it is about."""
+        try:
+            yield
+        except EdgewrightError as error:
+            raise EdgewrightError(f"{self.place}: {error}") from error
+
 
 def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
     """The rows of a file, or of standard input for "-", as they come. Blank lines are passed over.
@@ -23,6 +32,8 @@ def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
     """
     piped = str(path) == "-"
     name = "standard input" if piped else str(path)
+    if Path(path).suffix.lower() in (".csv", ".tsv"):
+        raise EdgewrightError(f"{name} is a table; save its column of inputs as .txt, or its rows as JSON Lines")
     is_json = {".txt": False, ".jsonl": True, ".ndjson": True, ".json": True}.get(Path(path).suffix.lower())
     try:
         source = sys.stdin.fileno() if piped else path
@@ -34,7 +45,7 @@ def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
                 if "\0" in line or not _is_unicode(line):
                     raise EdgewrightError(f"{place}: this is not UTF-8 text; save the file as UTF-8")
                 if is_json is None:
-                    is_json = _is_object(line)
+                    is_json = bool(re.match(r'\s*{\s*"', line))
                 yield Row(place, _parsed(line, place) if is_json else line.removesuffix("\n"))
     except OSError as error:
         raise EdgewrightError(f"cannot read {name}: {error.strerror}") from error
@@ -43,12 +54,6 @@ def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
 def _is_unicode(line: str) -> bool:
     with suppress(UnicodeEncodeError):
         return bool(line.encode())
-    return False
-
-
-def _is_object(line: str) -> bool:
-    with suppress(ValueError):
-        return isinstance(json.loads(line), dict)
     return False
 
 

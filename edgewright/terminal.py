@@ -89,6 +89,15 @@ def as_text(result: Any) -> str:
     return "\t".join(f"{value:.5f}" if isinstance(value, float) else str(value) for value in shown)
 
 
+def is_listing(result: Any) -> bool:
+    """Whether a result takes a line for each thing found, so that among others its lines need its number."""
+    if isinstance(result, Mapping):
+        return "labels" in result or "chunks" in result
+    if not isinstance(result, list):
+        return False
+    return all("score" in part if isinstance(part, Mapping) else is_listing(part) for part in result)
+
+
 def figures(values: Mapping[str, float]) -> str:
     return ", ".join(_FIGURES[name].format(value) for name, value in values.items())
 

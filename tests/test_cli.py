@@ -66,6 +66,25 @@ def test_a_bad_row_is_named_and_earlier_results_are_kept(saved, bad):
     assert len(rows(output)) == 1 and "standard input, line 3" in error
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("rows", '{"text": "a",}', "line 1: not valid JSON"),
+        ("rows", '{"sentence": "a"}', "line 1: a row needs its input under one of these keys: inputs, text"),
+        ("rows.csv", "text,label\na,1", "is a table"),
+    ],
+)
+def test_a_file_is_never_misread_as_plain_text(saved, tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    output, error = edgewright("run", saved("bert").bundle(), "--input", tmp_path / name, status=1)
+    assert not output and message in error
+
+
+def test_lines_that_list_things_say_which_input_they_are_for(saved):
+    output, _ = edgewright("run", saved("bert").bundle(), "a", "b", "--set", "top_k=2")
+    assert [line.split("\t")[0] for line in output.splitlines()] == ["1", "1", "2", "2"]
+
+
 def test_chat_remembers_until_cleared(saved):
     bundle = saved("llama").bundle()
     pipe = pipeline(model=bundle, max_new_tokens=8)

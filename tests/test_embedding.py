@@ -54,6 +54,14 @@ def test_eight_threads_get_the_serial_results(pipes, task):
         np.testing.assert_equal(list(pool.map(pipes[task], calls)), expected)
 
 
+@pytest.mark.parametrize("task", sorted(KINDS.keys() - {"sentence-embedding"}))
+def test_data_sets_and_endless_generators(pipes, task):
+    texts = [text + " [MASK]" for text in TEXTS[:5]]
+    data_set = type("KeyDataset", (), {"__len__": lambda _: 5, "__getitem__": lambda _, at: texts[at % 5]})()
+    endless = pipes[task](text for text in itertools.cycle(texts))
+    assert [*itertools.islice(endless, 5)] == pipes[task](data_set) == pipes[task](texts)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("task", ["text-classification", "text-generation"])
 def test_a_forked_child_can_use_a_pipeline_and_drop_it(saved, task):

@@ -48,6 +48,6 @@ def test_a_git_url_installs_and_the_runtime_alone_is_small(saved, tmp_path):
     source, author = copy_source(tmp_path / "source"), ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
     for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Source"]):
         subprocess.run(["git", *command], cwd=source, check=True)
-    run = environment(tmp_path / "cpu", f"edgewright[cpu] @ git+{source.as_uri()}")
+    run = environment(tmp_path / "cpu", f"edgewright[cpu] @ git+file://localhost{source}")  # older pips need a host
     assert "LABEL_" in run("run", saved("bert").bundle("int8"), "a").stdout
     assert sum(file.lstat().st_size for file in (tmp_path / "cpu").rglob("*")) <= 250e6

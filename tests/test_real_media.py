@@ -5,9 +5,9 @@ import pytest
 import transformers
 
 from benchmarks.engines.transformers_engine import without_timm
-from benchmarks.media import Detect, error_rate, units
+from benchmarks.media import Detect, units
 from benchmarks.peers import checkpoint
-from edgewright import pipeline
+from edgewright import evaluate, pipeline
 from edgewright.exporter.scenes import scene
 from tests import media
 from tests.media import RATE
@@ -34,6 +34,17 @@ def test_45_seconds_of_speech_are_all_written_once(whisper):
         assert start < end - 1 < stop + 0.5
 
 
+@pytest.mark.parametrize("arguments", [{}, {"max_new_tokens": 400}])
+def test_a_quiet_voice_between_loud_ones_is_written(whisper, arguments):
+    gains = (1, 1, 0.005, 0.005, 1, 1, 1)
+    spoken = [
+        np.pad(gain * media.speak(text, speed=140), (0, RATE // 2))
+        for gain, text in zip(gains, SENTENCES, strict=False)
+    ]
+    heard = units(whisper(np.concatenate(spoken), **arguments)["text"])
+    assert [word.title() for word in heard if word.title() in PLACES] == [*PLACES[:7]]
+
+
 def test_noise_gives_no_text(whisper):
     time = np.arange(10 * RATE) / RATE
     hiss, beeps = np.random.default_rng(0).normal(0, 0.003, len(time)), 0.3 * np.sin(6000 * time) * (time % 2 < 0.3)
@@ -55,10 +66,16 @@ def test_same_text_as_transformers_pipeline(whisper, voice, arguments):
 
 
 @slow
-def test_int8_hears_about_as_well(whisper):
+def test_int8_keeps_its_budget_on_other_speech(tmp_path):
     sounds = [media.speak(" ".join(SENTENCES[start : start + 5])) for start in (0, 5)]
-    exact, rounded = ([result["text"] for result in pipe(sounds)] for pipe in (whisper, pipeline(model=WHISPER)))
-    assert error_rate(exact, rounded) < 0.05
+    files, rounded = (
+        [media.write(tmp_path / f"{n}.wav", sound) for n, sound in enumerate(sounds)],
+        pipeline(model=WHISPER),
+    )
+    (tmp_path / "list.txt").write_text("\n".join(map(str, files)))
+    assert evaluate(rounded.bundle.path, tmp_path / "list.txt")["figures"]["kl"] <= 0.01
+    heard = units(" ".join(result["text"] for result in rounded(files)))
+    assert [word.title() for word in heard if word.title() in PLACES] == [*PLACES]
 
 
 @slow

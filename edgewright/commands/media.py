@@ -12,7 +12,7 @@ import click
 from edgewright import terminal
 from edgewright.commands.options import Command
 from edgewright.errors import EdgewrightError
-from edgewright.runtime.media.files import library, listed
+from edgewright.runtime.media.files import library
 from edgewright.runtime.media.pictures import read_picture
 from edgewright.runtime.pipelines.base import Pipeline
 from edgewright.runtime.pipelines.object_detection import ObjectDetection
@@ -72,13 +72,6 @@ class Wishes:
         for piece in pieces:
             click.echo(piece, nl=False)
         return True
-
-
-def located(row: Any, pipe: Pipeline, listing: str) -> Any:
-    """A row of the file `listing`, with the path in it made one that opens from here."""
-    if isinstance(row, Mapping):
-        return {key: located(value, pipe, listing) if key in pipe.input_names else value for key, value in row.items()}
-    return listed(row, listing) if isinstance(row, str) else row
 
 
 def subtitles(chunks: Iterable[Mapping[str, Any]], kind: str) -> Iterator[str]:

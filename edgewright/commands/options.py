@@ -53,7 +53,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     settings, values = options.pop("settings"), {name: value for name, value in options.items() if value is not None}
     for setting in settings:
         name, equals, value = setting.partition("=")
-        if not equals or name in ("task", "model", "text", "progress"):
+        if not equals or name in ("task", "model", "text", "inputs", "progress"):
             raise click.UsageError(f"--set takes NAME=VALUE for an argument of the task, not {setting!r}")
         try:
             values[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))

@@ -12,6 +12,7 @@ from edgewright.errors import EdgewrightError
 from edgewright.rows import Row, read_rows
 from edgewright.runtime.batch import results_for
 from edgewright.runtime.pipelines.generating import GeneratingPipeline
+from edgewright.runtime.pipelines.media import MediaPipeline
 
 CHAT_TOKENS = 1024
 
@@ -49,11 +50,17 @@ def run(
     rows: Iterable[Row] = [
         Row(f"text {number}", text) for number, text in enumerate(pipe.read_words(texts) if texts else (), 1)
     ] or read_rows(file or "-")
-    if file and pipe.bundle.manifest.media:
-        rows = (row._replace(value=media.located(row.value, pipe, file)) for row in rows)
+    if file and isinstance(pipe, MediaPipeline):
+        rows = (pipe.located(row, file) for row in rows)
+    several = not texts or len(pipe.read_words(texts)) > 1
     with terminal.progress_bar(enabled=not texts and not sys.stdout.isatty()) as progress:
         for done, result in enumerate(results_for(pipe, rows, raw, live=not texts and file in (None, "-")), 1):
-            click.echo(terminal.as_json(result) if as_json else terminal.as_text(result))
+            if as_json:
+                click.echo(terminal.as_json(result))
+            elif several and terminal.is_listing(result):
+                click.echo("".join(f"{done}\t{line}\n" for line in terminal.as_text(result).splitlines()), nl=False)
+            else:
+                click.echo(terminal.as_text(result))
             progress("Rows", done, 0)
 
 

@@ -52,7 +52,7 @@ class Sample(NamedTuple):
 def item_of(row: Row) -> Item:
     """The text in a row of a user's file. Other columns, such as labels, play no part."""
     value: Any = row.value
-    try:
+    with row.named():
         if isinstance(value, str):
             return check_text(value)
         if isinstance(value, Mapping):
@@ -69,8 +69,6 @@ def item_of(row: Row) -> Item:
                         else check_text(value[first])
                     )
         raise EdgewrightError('a row needs a "text" (with any "text_pair"), or "messages"')
-    except EdgewrightError as error:
-        raise EdgewrightError(f"{row.place}: {error}") from None
 
 
 def samples_of(items: Iterable[Item], blueprint: Blueprint, length: int) -> Iterator[Sample]:

@@ -13,35 +13,41 @@ from edgewright.runtime.pipelines.base import Pipeline
 _CHUNK_CHARACTERS = 2_000_000
 _PAUSE = 0.02  # seconds without a row, after which those that came are run
 
+Call = tuple[Row, Any, dict[str, Any]]  # a row, its input and its arguments
+
 
 def results_for(pipe: Pipeline, rows: Iterable[Row], raw: bool = False, live: bool = False) -> Iterator[Any]:
     """One result a row. A bad row raises an error that names it, after the results of all the rows before it.
 
     Rows that are `live` come from another program, which may wait for a result before it writes more.
     """
-    for chunk in _chunks(_with_pauses(rows, pipe.rows_at_once) if live else rows, pipe.rows_at_once):
-        calls = [(row, *pipe.read_row(row.value, raw)) for row in chunk]
-        for arguments, group in itertools.groupby(calls, lambda call: call[2]):
+    paced = _with_pauses(rows, pipe.rows_at_once) if live else rows
+    calls = ((row, *_read(pipe, row, raw)) if row else None for row in paced)
+    for chunk in _chunks(calls, pipe.rows_at_once):
+        for arguments, group in itertools.groupby(chunk, lambda call: call[2]):
             alike = list(group)
             try:
                 yield from pipe.each([item for _, item, _ in alike], **arguments)
             except EdgewrightError:
                 for row, item, _ in alike:
-                    try:
+                    with row.named():
                         yield from pipe.each([item], **arguments)
-                    except EdgewrightError as error:
-                        raise EdgewrightError(f"{row.place}: {error}") from error
 
 
-def _chunks(rows: Iterable[Row | None], size: int) -> Iterator[list[Row]]:
+def _read(pipe: Pipeline, row: Row, raw: bool) -> tuple[Any, dict[str, Any]]:
+    with row.named():
+        return pipe.read_row(row.value, raw)
+
+
+def _chunks(calls: Iterable[Call | None], size: int) -> Iterator[list[Call]]:
     """None ends a chunk early."""
-    chunk, characters = list[Row](), 0
+    chunk, characters = list[Call](), 0
     try:
-        for row in rows:
-            if row:
-                chunk.append(row)
-                characters += len(str(row.value))
-            if not row or len(chunk) == size or characters > _CHUNK_CHARACTERS:
+        for call in calls:
+            if call:
+                chunk.append(call)
+                characters += len(str(call[0].value))
+            if not call or len(chunk) == size or characters > _CHUNK_CHARACTERS:
                 yield chunk
                 chunk, characters = [], 0
     except EdgewrightError:

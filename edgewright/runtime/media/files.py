@@ -24,6 +24,7 @@ def library(module: str, extra: str) -> Any:
 
 def listed(path: str, listing: str | os.PathLike[str]) -> str:
     """A path that the file `listing` holds. A relative one starts beside it, or else in the current folder."""
+    path = path.strip()
     beside = Path(listing).parent / path
     return str(beside) if os.path.isfile(beside) else path  # noqa: PTH113  (pathlib raises for a very long name)
 

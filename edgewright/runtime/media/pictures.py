@@ -74,6 +74,8 @@ def _upright_rgb(image: Any, name: str) -> Any:
         image = library("PIL.ImageOps", "vision").exif_transpose(image)
     except OSError as error:
         raise EdgewrightError(f"{name} is damaged or cut short ({error}); copy or save it again") from error
+    except (AssertionError, ValueError) as error:
+        raise EdgewrightError(f"{name} was closed before it was read; call its load() while it is open") from error
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to white
         image = pillow.fromarray(_as_bytes(np.asarray(image)))
     if image.has_transparency_data:

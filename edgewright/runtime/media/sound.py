@@ -16,6 +16,7 @@ MAX_CHANNELS = 64
 # FFmpeg also knows playlists, which would make it open whatever they name.
 _CONTAINERS = "wav,w64,flac,mp3,mov,aac,ogg,matroska,aiff,caf,au,amr,asf,avi,flv,mpeg,mpegts,ac3,eac3,ape,wv"
 _BLOCK = 1 << 16
+_LOUDEST = 100  # floats pass 1 in a loud recording; far above that, they are on the scale of integers
 _CODEC_DELAY = 4096  # samples that a lossy file may state and not hold
 _UNSTATED_SIZE = 0x7FFF0000  # and above: what programs put in the header of a WAV file that they write to a pipe
 
@@ -101,7 +102,7 @@ def _frames(container: Any, name: str, av: Any) -> Iterator[Any]:
             seconds += frame.samples / frame.sample_rate
             yield frame
     # Other kinds of file state no length, and FFmpeg guesses one. An MP3 file that states it also states a start.
-    states_length = kind == "flac" or kind.startswith("mov") or (kind == "mp3" and track.start_time)
+    states_length = kind in ("flac", "aiff") or kind.startswith("mov") or (kind == "mp3" and track.start_time)
     stated = float((track.duration or 0) * track.time_base) if states_length else 0
     if seconds < stated * (1 - 1e-9) - slack:
         raise EdgewrightError(f"{name} is cut short, at {seconds:.1f} of {stated:.1f} s; copy or record it again")
@@ -120,7 +121,7 @@ def _mono(block: np.ndarray, name: str) -> np.ndarray:
     mean = sum(channel.astype(np.float32) for channel in block.T) / np.float32(block.shape[1])
     if block.dtype.kind != "f":
         mean = mean / np.float32(2 ** (8 * block.itemsize - 1)) - (block.dtype.kind == "u")
-    if not (np.abs(mean) < 1e10).all():
+    if not (np.abs(mean) < _LOUDEST).all():
         raise EdgewrightError(f"{name} holds samples that are not finite, or far too large; scale them from -1 to 1")
     return np.asarray(mean)
 

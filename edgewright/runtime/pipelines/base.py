@@ -1,7 +1,8 @@
 """What all pipelines share: their arguments, their inputs, and pickling."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, ClassVar
 
 from edgewright.bundle import Bundle
@@ -11,11 +12,17 @@ from edgewright.runtime.tokenizer import Tokenizer
 
 _FLAGS = (
     "align_to_words clean_up_tokenization_spaces continue_final_message grouped_entities handle_impossible_answer "
-    "multi_label normalize_embeddings return_full_text return_tensors"
+    "multi_label normalize_embeddings return_all_scores return_full_text return_language return_tensors"
 )
 _KINDS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(_FLAGS.split(), (int, "True or False")),
     **dict.fromkeys(("prompt_name", "src_lang", "tgt_lang"), (str, "a string")),
+}
+_OTHERWISE = {
+    "device_map": "give pipeline() a device",
+    "token": "set HF_TOKEN",
+    **dict.fromkeys(("dtype", "torch_dtype"), "give pipeline() a precision"),
+    **dict.fromkeys(("framework", "use_fast", "stride_length_s"), "leave it out, as nothing needs it"),
 }
 
 
@@ -27,6 +34,7 @@ class Pipeline(ABC):
     positional: ClassVar[tuple[str, ...]] = ()  # the arguments that may follow the input without their names
     takes: ClassVar[str] = "a text or a list of texts"
     rows_at_once: ClassVar[int] = 2048  # of a file: enough to fill the batches, few enough to show results soon
+    lazy: ClassVar[bool] = True  # whether a generator of inputs gets an iterator of results, as in transformers
     tokenizer: Tokenizer
 
     def __init__(self, bundle: Bundle, task: str, threads: int | None, defaults: dict[str, Any]) -> None:
@@ -45,9 +53,20 @@ class Pipeline(ABC):
         merged = self._merged(dict(zip(self.positional, more, strict=False)) | arguments)
         if self._is_one(inputs):
             return self._alone(inputs, self._run([inputs], **merged), arguments)
+        if isinstance(inputs, Generator) and self.lazy:
+            return self._lazily(inputs, merged)
+        if isinstance(inputs, Sized) and hasattr(inputs, "__getitem__") and not isinstance(inputs, Iterable):
+            inputs = map(inputs.__getitem__, range(len(inputs)))  # a data set
         if not isinstance(inputs, Iterable) or isinstance(inputs, bytes):
             raise EdgewrightError(f"{self.task} takes {self.takes}, not {type(inputs).__name__}")
         return self._several(self._run(list(inputs), **merged))
+
+    def _lazily(self, inputs: Iterator[Any], arguments: Mapping[str, Any]) -> Iterator[Any]:
+        """The first result comes at once, and later ones in ever larger batches."""
+        size = 1
+        while batch := list(itertools.islice(inputs, size)):
+            yield from self._run(batch, **arguments)
+            size = min(2 * size, self.rows_at_once)
 
     def each(self, inputs: list[Any], /, **arguments: Any) -> Any:
         """Exactly one result for each input, free of the special cases that a call shares with transformers."""
@@ -61,8 +80,15 @@ class Pipeline(ABC):
         """The input and the arguments in a row of a user's file: a text, or an object that holds them by name."""
         if not isinstance(row, Mapping):
             return row, {}
-        name = next((name for name in self.input_names if name in row), None)
-        return row.get(name), {key: value for key, value in row.items() if key != name}
+        name = self.input_name(row)
+        return row[name], {key: value for key, value in row.items() if key != name}
+
+    @classmethod
+    def input_name(cls, row: Mapping[str, Any]) -> str:
+        for name in cls.input_names:
+            if name in row:
+                return name
+        raise EdgewrightError(f"a row needs its input under one of these keys: {', '.join(cls.input_names)}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (type(self), self.bundle.path, self.bundle.device, self.task, self._threads, self.defaults)
@@ -70,6 +96,8 @@ class Pipeline(ABC):
     def _merged(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """`arguments` over those given to pipeline(). Any batch_size or padding is met: neither changes a result."""
         for name in arguments.keys() - self.arguments - {"batch_size", "padding"}:
+            if name in _OTHERWISE:
+                raise EdgewrightError(f"the argument {name!r} is not supported; {_OTHERWISE[name]}")
             raise unknown(f"for {self.task}, the argument", name, self.arguments)
         merged = overlaid(self.defaults, {name: _plain(name, value) for name, value in arguments.items()})
         merged.pop("padding", None)

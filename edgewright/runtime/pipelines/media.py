@@ -1,5 +1,10 @@
 """What the pipelines that read sound or pictures share."""
 
+from collections.abc import Mapping
+
+from edgewright.bundle import Location
+from edgewright.rows import Row
+from edgewright.runtime.media.files import listed
 from edgewright.runtime.pipelines.base import Pipeline
 
 
@@ -8,3 +13,11 @@ class MediaPipeline(Pipeline):
 
     takes = "a file, an array or a list of them"
     rows_at_once = 4
+
+    @classmethod
+    def located(cls, row: Row, listing: Location | None) -> Row:
+        """A row of the file `listing` with its input under "inputs", and any path made one that opens from here."""
+        value = dict(row.value) if isinstance(row.value, Mapping) else {}
+        item = value.pop(cls.input_name(value)) if value.keys() & cls.input_names else None
+        item, value = (row.value, {}) if item is None else (item, value)
+        return Row(row.place, {"inputs": listed(item, listing) if listing and isinstance(item, str) else item, **value})

@@ -12,6 +12,7 @@ from edgewright.runtime.tokenizer import check_text
 class SentenceEmbedding(ReadingPipeline):
     arguments = frozenset({"prompt", "prompt_name", "normalize_embeddings", "truncation", "max_length"})
     input_names = ("inputs", "sentences", "text")
+    lazy = False
 
     def _run(
         self,

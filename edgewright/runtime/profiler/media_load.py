@@ -1,16 +1,17 @@
 """Sound and pictures for a profile. With replies of a fixed length, what they hold changes no time."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from edgewright.bundle import Bundle
 from edgewright.rows import Row
-from edgewright.runtime.media.files import library, listed
+from edgewright.runtime.media.files import library
 from edgewright.runtime.media.sound import read_sound
 from edgewright.runtime.pipelines import PIPELINES
+from edgewright.runtime.pipelines.media import MediaPipeline
 from edgewright.runtime.profiler.load import Load
 
 _TOKENS_A_SECOND = 3  # of ordinary speech
@@ -21,12 +22,9 @@ class MediaLoad(Load):
     """Every row has its input under "inputs"."""
 
     def _own(self, row: Row) -> Row:
-        names = PIPELINES[self._task].input_names if isinstance(row.value, Mapping) else ()
-        name = next((name for name in names if name in row.value), None)
-        value = dict(row.value) if name else {"inputs": row.value}
-        item = value.pop(name or "inputs")
-        listing = self._plan.file
-        return Row(row.place, {"inputs": listed(item, listing) if listing and isinstance(item, str) else item, **value})
+        kind = PIPELINES[self._task]
+        assert issubclass(kind, MediaPipeline)
+        return kind.located(row, self._plan.file)
 
     @property
     def _noise(self) -> np.random.Generator:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from edgewright.scores import log_softmax
 
 _NO_SPEECH = 0.6
 _CONFIDENT = -0.5  # in log probability a token
-_SURE = np.log(0.9)  # of another language, before a recording leaves the one that it began in
+_SURE = np.log(0.9)  # of a language, for a window to take it whatever the rest of its recording is in
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +31,25 @@ class Heard:
         return iter(())
 
 
+class Guess(NamedTuple):
+    odds: float  # the log probability
+    language: str
+
+    @property
+    def sure(self) -> bool:
+        return self.odds > _SURE
+
+
+NO_GUESS = Guess(-np.inf, "")
+
+
 @dataclass(frozen=True)
 class Request:
     """What to write down. Languages are codes."""
 
     task: str = "transcribe"
     language: str | None = None
-    usual_language: str | None = None
+    usual: Guess = NO_GUESS  # the surest of the recording so far
     timestamps: bool = False
     context: Sequence[int] = ()  # text for the model to take as said before
 
@@ -75,6 +87,7 @@ class SpeechSearch(Search):
 
     rules: SpeechRules
     language: str | None = None
+    guess = NO_GUESS
     no_speech: float | None = None  # the probability
     _log_odds = 0.0  # of the new tokens, where `silent` will need it
 
@@ -82,6 +95,11 @@ class SpeechSearch(Search):
     def silent(self) -> bool:
         """Whether the text is made up: the model expected none, and then was unsure of what it wrote."""
         return self.no_speech is None or (self.no_speech > _NO_SPEECH and self._confidence() < _CONFIDENT)
+
+    @property
+    def ended(self) -> bool:
+        """Whether the model ended the text, and no limit did."""
+        return self.results()[0][-1] in self.rules.options.eos_token_id
 
     def _confidence(self) -> float:
         return self._log_odds / len(self.results()[0])
@@ -103,9 +121,9 @@ class SpeechSearch(Search):
         self.no_speech = float(np.exp(log_softmax(scores)[marks["no_speech"]]))
         opening = []
         if languages := marks["languages"]:
-            odds = dict(zip(languages, log_softmax(scores[list(languages.values())]), strict=True))
-            best = max(odds, key=odds.__getitem__)
-            self.language = request.language or (best if odds[best] > _SURE else request.usual_language or best)
+            self.guess = max(map(Guess, log_softmax(scores[list(languages.values())]).tolist(), languages))
+            likeliest = self.guess if self.guess.sure else max(self.guess, request.usual)
+            self.language = request.language or likeliest.language
             opening = [languages[self.language], marks["tasks"][request.task]]
         opening += [] if request.timestamps else [marks["no_timestamps"]]
         for tokens in self.rows:
