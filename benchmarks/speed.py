@@ -157,7 +157,7 @@ def main():
         work, pair = works.Stream(SMALL, inputs, [category]), [("Edgewright", "int8"), (NO_DRAFTS, "int8")]
         record(f"drafts on {category}", compare, work, pair, 3 * options.rounds, False)
     for work in tasks.works(inputs):
-        kept = [runtime for runtime in tasks.RUNTIMES if runtime[0] not in options.without]
+        kept = [runtime for runtime in work.runtimes if runtime[0] not in options.without]
         record(f"pipeline {work.task}, {work.model.partition('/')[2]}", compare_calls, work, kept, options.rounds)
     record("start to first token", cold, "start", options.rounds, inputs)
     record("export", cold, "export", 1, inputs)

@@ -24,6 +24,7 @@ class Calls:
     batch_size: int  # the peers' fastest; Edgewright needs none
     gist: Callable | None = None  # the part of a result that should be the same in every runtime
     arguments: dict = field(default_factory=dict)
+    runtimes: list = field(default_factory=RUNTIMES.copy)
     unit = "inputs/s"
 
     def __post_init__(self):
@@ -82,7 +83,10 @@ def works(inputs):
     yield Calls("feature-extraction", "google-bert/bert-base-cased", sentences, 64, 8, None, {"return_tensors": True})
     yield Calls("sentence-embedding", "sentence-transformers/all-MiniLM-L6-v2", sentences, 400, 32)
     yield Calls("text-ranking", "cross-encoder/ms-marco-MiniLM-L6-v2", searches, 6, 4, lambda r: r[0]["index"])
-    yield Calls("summarization", "facebook/bart-large-cnn", inputs.articles, 1, 1)
+    # optimum takes more than 20 GB to convert the larger model.
+    yield Calls("summarization", "facebook/bart-large-cnn", inputs.articles, 1, 1, runtimes=RUNTIMES[:2])
+    openings = [article[:1800] for article in inputs.articles]
+    yield Calls("summarization", "google-t5/t5-small", openings, 2, 2, None, {"max_new_tokens": 200})
     yield Calls("translation_en_to_de", "google-t5/t5-small", sentences, 16, 16, lambda r: r["translation_text"])
     greedy = {"do_sample": False, "max_new_tokens": 32}
     yield Calls("text-generation", "HuggingFaceTB/SmolLM2-135M-Instruct", chats, 8, 8, None, greedy)
