@@ -1,10 +1,11 @@
 """Times Edgewright beside its peers, interleaved, and prints a Markdown table.
 
-python -m benchmarks.speed [--data DIR] [--only WORD]... [--rounds N] [--json FILE] [--chart FILE.svg]
+python -m benchmarks.speed [--data DIR] [--only WORD]... [--rounds N] [--scale S] [--json FILE] [--chart FILE.svg]
 """
 
 import argparse
 import json
+import math
 import statistics
 import sys
 import time
@@ -129,11 +130,17 @@ def main():
     parser.add_argument("--only", action="append", help="run the cases whose names hold this")
     parser.add_argument("--without", action="append", default=[], help="leave out this runtime")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--scale", type=float, default=1, help="of the number of texts in a round, for a slow machine")
     parser.add_argument("--no-fidelity", action="store_true")
     parser.add_argument("--json", type=Path, default=HOME / "speed.json", help="results are added to this file")
     parser.add_argument("--chart", type=Path, default=HOME / "speed.svg")
     options = parser.parse_args()
     inputs, results = Inputs(options.data), json.loads(options.json.read_bytes()) if options.json.exists() else {}
+
+    def scaled(work):
+        if isinstance(work, works.Encode | tasks.Calls):
+            work.count = math.ceil(options.scale * work.count)
+        return work
 
     def record(name, measure, *arguments):
         if not options.only or any(word in name for word in options.only):
@@ -148,7 +155,7 @@ def main():
         record(
             f"{name}, {work.model.partition('/')[2]}",
             compare,
-            work,
+            scaled(work),
             kept,
             options.rounds,
             judged and not options.no_fidelity,
@@ -158,7 +165,9 @@ def main():
         record(f"drafts on {category}", compare, work, pair, 3 * options.rounds, False)
     for work in tasks.works(inputs):
         kept = [runtime for runtime in work.runtimes if runtime[0] not in options.without]
-        record(f"pipeline {work.task}, {work.model.partition('/')[2]}", compare_calls, work, kept, options.rounds)
+        record(
+            f"pipeline {work.task}, {work.model.partition('/')[2]}", compare_calls, scaled(work), kept, options.rounds
+        )
     record("start to first token", cold, "start", options.rounds, inputs)
     record("export", cold, "export", 1, inputs)
     options.chart.write_text(chart(results), encoding="utf-8")

@@ -43,10 +43,11 @@ class Blueprint:
     def sites(self) -> dict[str, Site]:
         steps = [step for step in self.steps if isinstance(step, Product | Lookup)]
         uses = {(step.weight.name, type(step)) for step in steps}
+        device, precision, decodes = self.manifest.device, self.manifest.precision, self.graphs[-1].name == "decoder"
         sites = {}
         for weight in (step.weight for step in steps):
             use = (weight.name, Product) in uses, (weight.name, Lookup) in uses
-            sites[weight.name] = Site(weight, *use, ladder(self.manifest.device, self.manifest.precision, *use))
+            sites[weight.name] = Site(weight, *use, ladder(device, precision, decodes, *use))
         return sites
 
 

@@ -41,9 +41,11 @@ LADDERS = {
 }
 
 
-def ladder(device: str, precision: str, multiplied: bool, looked_up: bool) -> tuple[Form, ...]:
+def ladder(device: str, precision: str, decodes: bool, multiplied: bool, looked_up: bool) -> tuple[Form, ...]:
     """The forms for a matrix. One that is `looked_up` keeps 8 bits or more: its errors reach every layer."""
     forms = LADDERS[device][precision]
+    if not decodes:  # on many tokens at once, 8-bit blocks take over twice as long as floats
+        forms = tuple(form for form in forms if form is not INT8_BLOCKS)
     if not multiplied:
         return tuple(form for form in forms if form in (INT8_ROTATED, CUDA_INT8, FLOAT))
     return tuple(form for form in forms if form.bits >= 8 or not looked_up)
