@@ -1,6 +1,6 @@
 """What a host program would notice: memory over time, idle CPU, the wait for Ctrl-C, and growth with the input.
 
-python -m benchmarks.embedding [calls] [growth]
+python -m benchmarks.embedding [calls] [growth] [interrupts]
 """
 
 import os
@@ -73,11 +73,18 @@ def growth():
     for count in (16, 160):
         prompts = take(inputs.sentences, count, 0)
         print(f"{count} prompts: {cost(lambda prompts=prompts: write(prompts, max_new_tokens=8))}")
+
+
+def interrupts():
+    inputs, embed, write = Inputs(), opened("sentence-embedding"), opened("text-generation")
+    prose = " ".join(inputs.passages)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore it
     print(f"Ctrl-C in a batch: {wait_for_ctrl_c(lambda: embed(take(inputs.sentences, 10_000, 0)), 2)}")
     print(f"Ctrl-C in a long prompt: {wait_for_ctrl_c(lambda: write((prose * 9)[:16_000]), 2)}")
     print(f"Ctrl-C in a text of 10 million characters: {wait_for_ctrl_c(lambda: embed((prose * 9999)[: 10**7]), 1)}")
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("calls", "growth"):
-        {"calls": calls, "growth": growth}[name]()
+    for part in (calls, growth, interrupts):
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            part()
