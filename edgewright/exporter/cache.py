@@ -60,7 +60,7 @@ def entries() -> list[Entry]:
     from edgewright.exporter.staging import abandoned
 
     root, objects = cache_folder(), cache_folder() / "objects"
-    found = {folder: (folder.name, "an unfinished export") for folder in abandoned(root) + abandoned(objects)}
+    found = {folder: (folder.name, "an unfinished export") for folder in (*abandoned(root), *abandoned(objects))}
     for folder in [*root.glob("*"), *objects.glob("*")]:
         if folder.is_dir() and not folder.is_symlink() and re.fullmatch(r".+-[0-9a-f]{16}", folder.name):
             if folder.parent == objects:

@@ -47,13 +47,11 @@ def workspace(output: Path) -> Iterator[Path]:
         _tidy(work, output)
 
 
-def abandoned(parent: Path, pattern: str = "*") -> list[Path]:
-    """The workspaces whose programs were killed."""
-    found = []
+def abandoned(parent: Path, pattern: str = "*") -> Iterator[Path]:
+    """The workspaces whose programs were killed. Each is the caller's alone until it asks for the next."""
     for new in parent.glob(f".{pattern}.{'[0-9a-f]' * 8}.partial/new"):
         with suppress(OSError), FileLock(new.with_name("lock"), timeout=0):
-            found.append(new.parent)
-    return found
+            yield new.parent
 
 
 def _replace(output: Path, work: Path) -> None:

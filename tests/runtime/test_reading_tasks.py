@@ -96,6 +96,8 @@ def test_every_way_of_asking(answer):
         answer([row, row])
         == answer(question=["who?"] * 2, context=TEXT)
         == answer(["who?"] * 2, [TEXT] * 2)
+        == list(answer(("who?" for _ in range(2)), [TEXT] * 2))
+        == list(answer(("who?" for _ in range(2)), TEXT))
         == [one] * 2
     )
     assert answer("who?", " ")["answer"] == ""

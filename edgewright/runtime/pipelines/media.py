@@ -17,7 +17,8 @@ class MediaPipeline(Pipeline):
     @classmethod
     def located(cls, row: Row, listing: Location | None) -> Row:
         """A row of the file `listing` with its input under "inputs", and any path made one that opens from here."""
-        value = dict(row.value) if isinstance(row.value, Mapping) else {}
-        item = value.pop(cls.input_name(value)) if value.keys() & cls.input_names else None
-        item, value = (row.value, {}) if item is None else (item, value)
-        return Row(row.place, {"inputs": listed(item, listing) if listing and isinstance(item, str) else item, **value})
+        item, rest = row.value, {}
+        if isinstance(item, Mapping) and item.keys() & cls.input_names:
+            rest = dict(item)
+            item = rest.pop(cls.input_name(rest))
+        return Row(row.place, {"inputs": listed(item, listing) if listing and isinstance(item, str) else item, **rest})

@@ -42,6 +42,11 @@ class QuestionAnswering(ReadingPipeline):
             return list(words)
         return [{"question": question, "context": words[-1]} for question in words[:-1]]
 
+    def _lazily(self, inputs: Iterator[Any], arguments: Mapping[str, Any]) -> Iterator[Any]:
+        if isinstance(arguments.get("context"), str | None):
+            return super()._lazily(inputs, arguments)
+        return iter(self._run(list(inputs), **arguments))  # each question goes with its context in the list
+
     def _run(
         self,
         inputs: list[Any],
