@@ -4,7 +4,6 @@ python -m benchmarks.embedding [calls] [growth] [interrupts]
 """
 
 import os
-import re
 import signal
 import sys
 import threading
@@ -12,7 +11,7 @@ import time
 from pathlib import Path
 
 from benchmarks.inputs import Inputs, take
-from benchmarks.peers import Worker
+from benchmarks.peers import Worker, megabytes
 from edgewright import pipeline
 
 MODELS = {
@@ -20,10 +19,6 @@ MODELS = {
     "text-generation": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "text2text-generation": "google-t5/t5-small",
 }
-
-
-def megabytes(kind="VmRSS"):
-    return int(re.search(rf"{kind}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 
 def cost(work):

@@ -23,7 +23,7 @@ def sentences_of(name):
 
 
 def read(file):
-    return [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines() if line.strip()]
+    return [json.loads(line) for line in file.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
 
 
 def take(items, count, round_number):

@@ -6,13 +6,13 @@ DIR holds images/*.jpg, and speech.jsonl with a "file", its "text" and its "lang
 """
 
 import argparse
-import json
 import re
 import wave
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.inputs import read
 from benchmarks.peers import HOME, PEERS, Peer
 from benchmarks.speed import HEADING, compare, report
 from edgewright.quantize.detections import overlap
@@ -113,8 +113,7 @@ def joined(clips, times):
 
 
 def cases(data):
-    rows = map(json.loads, (data / "speech.jsonl").read_text("utf-8-sig").splitlines())
-    clips = [row | {"file": str(data / row["file"])} for row in rows]
+    clips = [row | {"file": str(data / row["file"])} for row in read(data / "speech.jsonl")]
     both, long = [("Edgewright", "int8"), ("faster-whisper", "int8")], joined(clips, 4)
     for model in (f"openai/whisper-{size}" for size in ("tiny", "base", "small")):
         yield "clips, greedy", Transcribe(model, clips, 1), both

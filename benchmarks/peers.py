@@ -67,6 +67,10 @@ def python_for(peer):
     return folder / "bin/python"
 
 
+def megabytes(kind="VmRSS", process="self"):
+    return int(re.search(rf"{kind}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) * 1024 / 1e6
+
+
 class Worker:
     """A runtime with one model, in a process of its own. It sleeps between calls."""
 
@@ -99,7 +103,7 @@ class Worker:
             raise SystemExit(f"{self.label} failed in {method}; see {self._log}") from None
 
     def peak_megabytes(self):
-        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self._process.pid}/status").read_text())[1]) * 1024 / 1e6
+        return megabytes("VmHWM", self._process.pid)
 
     def convert(self):
         """Convert the model anew. Returns the seconds from the start of the process, and its peak megabytes."""

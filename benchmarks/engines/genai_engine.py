@@ -14,9 +14,8 @@ class GenAI(Engine):
 
     def convert(self):
         builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", self.precision, "-e", self.device]
-        subprocess.run(
-            [*builder, "-i", self.checkpoint, "-o", self.folder, "-c", self.folder.parent / "cache"], check=True
-        )
+        builder += ["-i", self.checkpoint, "-o", self.folder, "-c", self.folder.parent / "cache"]
+        subprocess.run(builder + ["--extra_options", "enable_cuda_graph=true"] * (self.device == "cuda"), check=True)
 
     def open(self):
         config = genai.Config(str(self.folder))

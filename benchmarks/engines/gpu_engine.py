@@ -45,6 +45,8 @@ class TransformersOnGpu(Engine):
 
 
 def GenAIOnGpu(*fields):
+    import torch  # noqa: F401  it loads NVIDIA's libraries, which onnxruntime-genai does not look for
+
     from benchmarks.engines.genai_engine import GenAI
 
     engine = GenAI(*fields)
