@@ -47,11 +47,11 @@ def run(
     ):
         _print_stream(pipe, pipe.read_row(texts[0], raw)[0])
         return
-    given = [Row(f"text {number}", text) for number, text in enumerate(pipe.read_words(texts) if texts else (), 1)]
-    rows: Iterable[Row] = given or read_rows(file or "-")
+    typed = [Row(f"text {number}", text) for number, text in enumerate(pipe.read_words(texts) if texts else (), 1)]
+    rows: Iterable[Row] = typed or read_rows(file or "-")
     if file and isinstance(pipe, MediaPipeline):
         rows = (pipe.located(row, file) for row in rows)
-    several = len(given) != 1
+    several = len(typed) != 1
     with terminal.progress_bar(enabled=not texts and not sys.stdout.isatty()) as progress:
         for done, result in enumerate(results_for(pipe, rows, raw, live=not texts and file in (None, "-")), 1):
             if as_json:
