@@ -192,6 +192,11 @@ def test_drafts_stop_when_they_keep_failing():
     assert Drafter([1, 2, 3, 4, 5, 6, 1, 2, 3], 0.12).propose([1, 2, 3, 4, 5, 6, 1, 2, 3], 2) == [4, 5]
 
 
+def test_a_token_is_drafted_only_if_it_has_followed_steadily():
+    for tokens, draft in (([1, 2, 5, 1, 2, 6, 1], [2]), ([1, 3, 5, 1, 2, 6, 1], [])):
+        assert Drafter(tokens, 0.12).propose(tokens, 1) == draft
+
+
 def test_a_batch_reads_a_shared_opening_once(decoder, passes):
     (opening,) = oracle.random_prompts([100], seed=7)
     decoder.generate([[*opening, n, n] for n in range(10, 18)], max_new_tokens=1)
