@@ -103,7 +103,7 @@ class OpenVINO(Engine):
             parts.append((batch[0], pooled(request.get_output_tensor(0).data, batch[1]["attention_mask"])))
 
         self.queue.set_callback(collect)
-        for indices, feeds in sorted_batches(self.tokenizer, texts, 8):
+        for indices, feeds in sorted_batches(self.tokenizer, texts, 4):  # 8 and 32 pad more, and are slower
             self.queue.start_async(
                 {port.any_name: feeds[port.any_name] for port in self.model.inputs}, (indices, feeds)
             )
