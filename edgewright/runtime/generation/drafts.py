@@ -17,6 +17,11 @@ _MARGIN = 3  # over a token's cost in the products: attention costs too, and slo
 _MEMORY = 12  # in effect, the guesses that each estimate looks back over
 
 
+def can_pay(cost: float) -> bool:
+    """Whether even a sure guess would be offered. If not, looking for one is time lost."""
+    return _MARGIN * cost < 1
+
+
 class Drafter:
     """For one request. It watches how its guesses would have fared, and offers only those that are likely to pay."""
 

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from edgewright.errors import EdgewrightError
-from edgewright.runtime.generation.drafts import Drafter
+from edgewright.runtime.generation.drafts import Drafter, can_pay
 from edgewright.runtime.generation.rules import Rules
 from edgewright.runtime.generation.sampling import sample
 from edgewright.runtime.session import not_finite
@@ -67,7 +67,7 @@ class Search:
         """Guesses at the next tokens. Checking one costs `cost` of a pass."""
         (tokens,) = self.rows
         first = len(tokens) == self.rules.prompt_length  # that token never waits
-        if first or cost >= 1 or not self.rules.options.speculate:
+        if first or not can_pay(cost) or not self.rules.options.speculate:
             return []
         self._drafter = self._drafter or Drafter([*(self.source or ()), *tokens], cost)
         return self._drafter.propose(tokens, self.rules.max_length - len(tokens) - 1)
