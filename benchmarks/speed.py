@@ -84,6 +84,20 @@ def compare_calls(work, runtimes, rounds):
     return work.judged(compare(work, runtimes, rounds, judged=False))
 
 
+def drafting(work, rounds):
+    """With drafts and without, in one process: two processes differ by as much as drafts may cost."""
+    rates = {True: [], False: []}
+    with Worker("Edgewright", "int8", work.model, work.task).converted() as worker:
+        worker.call("open")
+        work.warm_up(worker)
+        for number in range(rounds):
+            for drafts in sorted(rates, reverse=number % 2):
+                worker.call("speculate", drafts)
+                rates[drafts].append(work.rate(worker, number))
+        shared = {"unit": work.unit, "megabytes": worker.peak_megabytes()}
+    return [{"runtime": "drafts" if drafts else "no drafts", "rates": rates[drafts], **shared} for drafts in rates]
+
+
 def cold(method, rounds, inputs):
     """Edgewright and optimum from the start of a process: to the first token, or to the end of an export."""
     folder = HOME / "models/timed" if method == "export" else None
@@ -161,8 +175,7 @@ def main():
             judged and not options.no_fidelity,
         )
     for category in sorted(inputs.categories):  # a round is one prompt, so there are more
-        work, pair = works.Stream(SMALL, inputs, [category]), [("Edgewright", "int8"), (NO_DRAFTS, "int8")]
-        record(f"drafts on {category}", compare, work, pair, 3 * options.rounds, False)
+        record(f"drafts on {category}", drafting, works.Stream(SMALL, inputs, [category]), 5 * options.rounds)
     for work in tasks.works(inputs):
         kept = [runtime for runtime in work.runtimes if runtime[0] not in options.without]
         record(

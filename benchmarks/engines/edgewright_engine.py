@@ -17,6 +17,9 @@ class Edgewright(Engine):
         if self.task == "text-generation":
             self.model = self.pipe.model
 
+    def speculate(self, drafts):
+        self.settings = {"speculate": drafts}
+
     def tokens(self, prompt, count):
         return self.model.stream(prompt, max_new_tokens=count, **self.settings)
 
