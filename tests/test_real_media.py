@@ -45,6 +45,18 @@ def test_a_quiet_voice_between_loud_ones_is_written(whisper, arguments):
     assert [word.title() for word in heard if word.title() in PLACES] == [*PLACES[:7]]
 
 
+def test_two_languages_in_one_recording_are_each_written_in_their_own(whisper):
+    spanish = (
+        "Buenos días, me gusta mucho esta ciudad. Mañana vamos a comer con la familia en la casa de mi madre. "
+        "El tiempo es muy bueno y los niños juegan en el parque todos los días."
+    )
+    said = [(text, "en-us") for text in SENTENCES[:5]]
+    said.insert(2, (spanish, "es"))
+    text = whisper(np.concatenate([np.pad(media.speak(*part, speed=140), (0, RATE // 2)) for part in said]))["text"]
+    assert "me gusta mucho esta ciudad" in text
+    assert [word.title() for word in units(text) if word.title() in PLACES] == [*PLACES[:5]]
+
+
 def test_noise_gives_no_text(whisper):
     time = np.arange(10 * RATE) / RATE
     hiss, beeps = np.random.default_rng(0).normal(0, 0.003, len(time)), 0.3 * np.sin(6000 * time) * (time % 2 < 0.3)
