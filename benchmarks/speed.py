@@ -84,18 +84,18 @@ def compare_calls(work, runtimes, rounds):
     return work.judged(compare(work, runtimes, rounds, judged=False))
 
 
-def drafting(work, rounds):
-    """With drafts and without, in one process: two processes differ by as much as drafts may cost."""
+def switched(work, feature, rounds):
+    """Edgewright with `feature` and without, in one process: two processes differ by as much as drafts may cost."""
     rates = {True: [], False: []}
     with Worker("Edgewright", "int8", work.model, work.task).converted() as worker:
         worker.call("open")
         work.warm_up(worker)
         for number in range(rounds):
-            for drafts in sorted(rates, reverse=number % 2):
-                worker.call("speculate", drafts)
-                rates[drafts].append(work.rate(worker, number))
+            for on in sorted(rates, reverse=number % 2):
+                worker.call(feature, on)
+                rates[on].append(work.rate(worker, number))
         shared = {"unit": work.unit, "megabytes": worker.peak_megabytes()}
-    return [{"runtime": "drafts" if drafts else "no drafts", "rates": rates[drafts], **shared} for drafts in rates]
+    return [{"runtime": feature if on else f"no {feature}", "rates": rates[on], **shared} for on in rates]
 
 
 def cold(method, rounds, inputs):
@@ -174,8 +174,9 @@ def main():
             options.rounds,
             judged and not options.no_fidelity,
         )
-    for category in sorted(inputs.categories):  # a round is one prompt, so there are more
-        record(f"drafts on {category}", drafting, works.Stream(SMALL, inputs, [category]), 5 * options.rounds)
+    for category in sorted(inputs.categories):  # a round is one prompt, so there are ten
+        record(f"drafts on {category}", switched, works.Stream(SMALL, inputs, [category]), "drafts", 10)
+    record("tenth turn", switched, works.TenthTurn(SMALL, inputs), "reuse", options.rounds)
     for work in tasks.works(inputs):
         kept = [runtime for runtime in work.runtimes if runtime[0] not in options.without]
         record(

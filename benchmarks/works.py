@@ -40,10 +40,10 @@ class Work:
             tokenizer_file=str(folder / "tokenizer.json"), chat_template=template
         )
 
-    def chat(self, text):
-        return self.tokenizer.apply_chat_template([{"role": "user", "content": text}], add_generation_prompt=True)[
-            "input_ids"
-        ]
+    def chat(self, *texts):
+        """The user and the model take turns."""
+        messages = [{"role": ("user", "assistant")[turn % 2], "content": text} for turn, text in enumerate(texts)]
+        return self.tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
 
     @functools.cached_property
     def _prose(self):
@@ -92,6 +92,17 @@ class Prefill(Work):
     def rate(self, worker, round_number):
         prompts = (self.prose(self.length, round_number * self.count + n) for n in range(self.count))
         return self.length * self.count / sum(worker.call("stream", prompt, 1)[1] for prompt in prompts)
+
+
+class TenthTurn(Work):
+    """The time to the first token of a chat's tenth reply. Each message is a sentence."""
+
+    unit = "s"
+
+    def rate(self, worker, round_number):
+        texts = take(self.inputs.sentences, 19, round_number)
+        worker.call("stream", self.chat(*texts[:17]), 1)
+        return 1 / worker.call("stream", self.chat(*texts), 1)[1]
 
 
 class Batch(Work):

@@ -8,6 +8,7 @@ class Edgewright(Engine):
     """The public interface, with default settings."""
 
     settings = {}
+    reuses = True
 
     def convert(self):
         edgewright.export(self.checkpoint, self.folder, self.task, self.precision)
@@ -17,10 +18,15 @@ class Edgewright(Engine):
         if self.task == "text-generation":
             self.model = self.pipe.model
 
-    def speculate(self, drafts):
-        self.settings = {"speculate": drafts}
+    def drafts(self, on):
+        self.settings = {"speculate": on}
+
+    def reuse(self, on):
+        self.reuses = on
 
     def tokens(self, prompt, count):
+        if not self.reuses:
+            self.model.forget()
         return self.model.stream(prompt, max_new_tokens=count, **self.settings)
 
     def batch(self, prompts, count):
